@@ -1,0 +1,1 @@
+"""Building footprints from remote-sensing data, with SAM and sensor fusion."""

@@ -1,0 +1,3 @@
+from mmsam_geo.cli import main
+
+main(prog_name="mmsam-geo")

@@ -1,0 +1,34 @@
+"""The `mmsam-geo` command. Command modules import the library inside their functions, so `--help` is quick."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mmsam_geo.errors import InputError
+
+COMMANDS = ("segment", "train", "evaluate", "align", "rasterize", "info", "demo", "serve")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mmsam-geo")
+def main() -> None:
+    """Building footprints from orthophotos, LiDAR, DSMs, SAR and hyperspectral data."""
+    logger = logging.getLogger("mmsam_geo")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)

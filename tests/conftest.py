@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from mmsam_geo.cli import main
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real scenes, sensors and formats."""
+    folder = os.environ.get("MMSAM_GEO_DATA")
+    if not folder:
+        pytest.skip("set MMSAM_GEO_DATA to the folder of real data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run the command line in this process; anything but a clean exit or a message is raised."""
+    return lambda *arguments: CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
