@@ -1,0 +1,1 @@
+"""The parts of the point-cloud reader: headers, binning into cached cells, and filling."""

@@ -1,0 +1,115 @@
+"""Height above ground, from a surface and a ground that is given, classified or estimated."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from odc.geo import CRS, Geometry
+from odc.geo.geobox import GeoBox
+from rasterio.features import geometry_mask
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.lattice import Cells, Lattice, Layer, Window
+from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.terrain.absolute import ground_level
+from mmsam_geo.sources.terrain.ground_filter import filtered_ground
+from mmsam_geo.sources.terrain.interpolation import interpolated
+
+logger = logging.getLogger(__name__)
+
+_ELEVATIONS = (-500.0, 9000.0)  # metres; beyond these lie only nodata values
+
+
+@dataclass(frozen=True)
+class Ground:
+    """Elevations of bare earth on metre cells, void under buildings and trees."""
+
+    lattice: Lattice
+    samples: Layer
+    origin: str
+
+
+def above_ground(surface: Source, dtm: Source | None, ground: Ground | None = None) -> Source:
+    """`surface` with its first band measured from `dtm`, and where that ends from `ground`, by default a filter's."""
+    if ground is None:
+        lattice = Lattice.near(surface.footprint)
+        ground = Ground(lattice, filtered_ground(_elevations(surface, lattice)), "estimated by a ground filter")
+    return _AboveGround(surface, ground if dtm is None else _given_ground(dtm, surface, ground))
+
+
+def checked_height(height: Source) -> Source:
+    """`height` itself, unless its values are elevations: then it is taken as a DSM."""
+    level = ground_level(height)
+    if level is None:
+        return height
+    logger.warning(
+        "%s: the ground lies near %.0f m, not 0, so this is taken as a DSM and its ground is estimated. "
+        "Give it as --dsm, with --dtm if you have one.",
+        height.label,
+        level,
+    )
+    return above_ground(height, None)
+
+
+def _elevations(source: Source, lattice: Lattice) -> Layer:
+    def read(window: Window) -> Cells:
+        pixels = source.read(lattice.geobox(window))
+        return np.where(pixels.valid & _is_elevation(pixels.values[0]), pixels.values[0], np.float32("nan"))
+
+    return read
+
+
+def _is_elevation(values: Cells) -> np.ndarray:
+    return (values > _ELEVATIONS[0]) & (values < _ELEVATIONS[1])
+
+
+def _given_ground(dtm: Source, surface: Source, otherwise: Ground) -> Ground:
+    lattice = otherwise.lattice
+    given, needed = (source.footprint.to_crs(lattice.crs) for source in (dtm, surface))
+    if not given.intersects(needed):
+        extents = [", ".join(f"{edge:.0f}" for edge in area.boundingbox) for area in (given, needed)]
+        raise InputError(
+            f"{dtm.label} ({extents[0]}) does not overlap {surface.label} ({extents[1]}). "
+            "Give a DTM of the same place, or leave --dtm out."
+        )
+    read = _elevations(dtm, lattice)
+    beyond = needed - given.buffer((2 * dtm.resolution + 2) * lattice.step, join_style="mitre")
+    if beyond.is_empty:
+        return Ground(lattice, read, f"from {dtm.label}")
+    logger.warning("%s covers only part of %s. Elsewhere the ground is %s.", dtm.label, surface.label, otherwise.origin)
+
+    def samples(window: Window) -> Cells:
+        cells = read(window)
+        if not beyond.intersects(lattice.outline(window)):
+            return cells
+        covered = geometry_mask([beyond.geom], window.shape, lattice.geobox(window).affine)
+        return np.where(covered, cells, otherwise.samples(window))
+
+    return Ground(lattice, samples, f"from {dtm.label}, elsewhere {otherwise.origin}")
+
+
+class _AboveGround:
+    def __init__(self, surface: Source, ground: Ground) -> None:
+        self._surface, self._ground = surface, ground
+        self._area = surface.footprint.to_crs(ground.lattice.crs)
+        self.label: str = surface.label
+        self.crs: CRS = surface.crs
+        self.footprint: Geometry = surface.footprint
+        self.resolution: float = surface.resolution
+        self.bands: tuple[str, ...] = ("height", *surface.bands[1:])
+
+    def read(self, grid: GeoBox) -> Pixels:
+        surface, lattice = self._surface.read(grid), self._ground.lattice
+        values, valid = surface.values.copy(), surface.valid & _is_elevation(surface.values[0])
+        ground = np.full(grid.shape.yx, np.nan, np.float32)
+        for piece in lattice.pieces(grid, self._area):
+            if valid[piece].any():
+                ground[piece] = lattice.resample(lambda w: interpolated(self._ground.samples, w)[None], grid[piece])[0]
+        valid &= ~np.isnan(ground)
+        np.maximum(values[0] - ground, 0, out=values[0])
+        values[:, ~valid] = 0
+        return Pixels(values, valid)
+
+    def describe(self) -> dict[str, str]:
+        return {**self._surface.describe(), "ground": self._ground.origin}

@@ -1,0 +1,95 @@
+"""Which cells of a surface are bare earth.
+
+dsm2dtm's progressive morphological filter finds what stands out. With windows wide enough for a warehouse it also
+shaves hills, so what only those windows remove counts as an object only when walls cut it off from the ground.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmsam_geo.sources.lattice import Cells, Layer, Window
+
+_BLOCK = 512  # metres
+_CONTEXT = 256  # metres round a block
+_CELL = 2  # metres; the filter sees the lowest of each 2 by 2 metre cells
+_HOUSE, _WAREHOUSE = 17, 145  # widest windows, in the filter's cells
+_SLOPE = 0.15
+_TOLERANCE = 0.4  # metres above the ground that still count as ground
+_STOREY = 2.3  # metres
+_WALL = 1.2  # metres of second difference
+_PIT = 3.0  # metres below all neighbours
+_BROAD = 1000  # cells
+
+
+def filtered_ground(surface: Layer) -> Layer:
+    """The metre cells of `surface` that are ground. Each is judged once, with its block, so windows agree."""
+
+    @lru_cache(maxsize=64)
+    def block(column: int, row: int) -> Cells:
+        window = Window(column, row, column + 1, row + 1).scaled(_BLOCK)
+        if np.isnan(surface(window)).all():
+            return window.void()
+        context = window.padded(_CONTEXT)
+        return _bare_earth(surface(context))[window.within(context)].copy()
+
+    def samples(window: Window) -> Cells:
+        cells = window.void()
+        for column, row in window.blocks(_BLOCK):
+            whole = Window(column, row, column + 1, row + 1).scaled(_BLOCK)
+            if shared := whole.overlap(window):
+                cells[shared.within(window)] = block(column, row)[shared.within(whole)]
+        return cells
+
+    return samples
+
+
+def _bare_earth(surface: Cells) -> Cells:
+    from scipy import ndimage
+
+    lowest = np.fmin.reduce([surface[row::_CELL, column::_CELL] for row, column in np.ndindex(_CELL, _CELL)])
+    (extent,) = ndimage.find_objects((~np.isnan(lowest)).astype(np.uint8))
+    level = np.full_like(lowest, np.nan)
+    level[extent] = np.where(_is_ground(lowest[extent]), lowest[extent], np.nan)
+    rise = surface - level.repeat(_CELL, axis=0).repeat(_CELL, axis=1)
+    return np.where(rise < _TOLERANCE, surface, np.float32("nan"))
+
+
+def _is_ground(surface: Cells) -> NDArray[np.bool_]:
+    from dsm2dtm.algorithm import progressive_morphological_filter
+    from scipy import ndimage
+
+    ring = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
+    around = ndimage.minimum_filter(np.nan_to_num(surface, nan=np.inf), footprint=ring)
+    known = ~np.isnan(surface) & ~(np.isfinite(around) & (surface < around - _PIT))
+    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    filled = surface[tuple(nearest)]
+
+    def opened(cells: Cells, first: int, last: int) -> Cells:
+        return np.asarray(progressive_morphological_filter(cells, np.inf, first, last, _SLOPE * _CELL, 0.2, _STOREY))
+
+    without_houses = opened(filled, 3, _HOUSE)
+    raised = without_houses - opened(without_houses, 2 * _HOUSE - 1, _WAREHOUSE) > _STOREY
+    return known & (filled - without_houses < _TOLERANCE) & ~_walled(without_houses, raised, known)
+
+
+def _walled(surface: Cells, raised: NDArray[np.bool_], known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The smooth patches that are mostly `raised`, with their walls. A hill is joined to its valley, so it is not."""
+    from scipy import ndimage
+
+    padded = np.pad(surface, 1, mode="reflect", reflect_type="odd")
+    bends = np.stack([np.diff(padded[1:-1], 2, axis=1), np.diff(padded[:, 1:-1], 2, axis=0)])
+    wall = ndimage.binary_dilation((np.abs(bends) > _WALL).any(axis=0))
+    patches, count = ndimage.label(~wall & known)
+
+    def total(where: NDArray[np.bool_], labels: NDArray[np.int32]) -> NDArray[np.intp]:
+        return np.bincount(labels[where], minlength=count + 1)
+
+    area = total(known, patches)
+    rim = total((bends < -_WALL).any(axis=0), ndimage.maximum_filter(patches, 5))
+    # A plateau between gullies is raised too, but little of its edge is the top of a wall.
+    is_object = (total(raised & known, patches) > 0.6 * area) & ((area < _BROAD) | (rim > 1.5 * np.sqrt(area)))
+    is_object[0] = False
+    objects = is_object[patches]
+    return np.asarray(objects | (wall & (raised | ndimage.binary_dilation(objects, iterations=2))))
