@@ -10,7 +10,6 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.sources.lattice import Cells, Layer, Window, as_pixels
 from mmsam_geo.sources.points.channels import channels_by_name, channels_by_order
 from mmsam_geo.sources.points.files import open_points
 from mmsam_geo.sources.points.filling import MARGIN, despeckle, fill_gaps
@@ -18,6 +17,7 @@ from mmsam_geo.sources.points.placement import place
 from mmsam_geo.sources.points.survey import Survey
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain import Ground, above_ground
+from mmsam_geo.sources.terrain.cells import Cells, Layer, Window, as_pixels
 from mmsam_geo.sources.terrain.ground_filter import filtered_ground
 
 Product = Literal["height", "colour", "mslidar"]

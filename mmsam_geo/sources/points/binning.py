@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from mmsam_geo.cache import cached_folder, digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
-from mmsam_geo.sources.lattice import Cells, Lattice, Window
 from mmsam_geo.sources.points.files import read_chunks
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK, FIRST, GROUND, WATER, Block, Spill
+from mmsam_geo.sources.terrain.cells import Cells, Lattice, Window
 
 _VERSION = 1
 _PATCH = 8  # metres; density is counted in patches, so that empty land does not dilute it

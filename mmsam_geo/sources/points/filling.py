@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsam_geo.sources.lattice import Cells
+from mmsam_geo.sources.terrain.cells import Cells
 
 _RADIUS = 5  # cells; gaps up to twice as wide are closed
 MARGIN = 3 * _RADIUS + 3

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.lattice import Lattice
 from mmsam_geo.sources.points.placement import Cloud
+from mmsam_geo.sources.terrain.cells import Lattice
 
 BLOCK = 256
 """Metres. Within a block, a point's place is in 65,536ths of it."""

@@ -7,10 +7,10 @@ import shapely
 from odc.geo import Geometry
 from odc.geo.geom import point
 
-from mmsam_geo.sources.lattice import Cells, Lattice, Window
 from mmsam_geo.sources.points.binning import Binned, binned
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK
+from mmsam_geo.sources.terrain.cells import Cells, Lattice, Window
 
 _FEW_POINTS = 10_000_000  # so few are all read at once, and no header has to be believed
 

@@ -10,9 +10,9 @@ from rasterio.features import geometry_mask
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.sources.lattice import Cells, Lattice, Layer, Window
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain.absolute import ground_level
+from mmsam_geo.sources.terrain.cells import Cells, Lattice, Layer, Window
 from mmsam_geo.sources.terrain.ground_filter import filtered_ground
 from mmsam_geo.sources.terrain.interpolation import interpolated
 

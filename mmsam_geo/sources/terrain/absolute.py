@@ -5,8 +5,8 @@ import shapely
 from odc.geo import Geometry
 from odc.geo.geobox import GeoBox
 
-from mmsam_geo.sources.lattice import Lattice
 from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.terrain.cells import Lattice
 
 _WINDOWS = 9
 _SIZE = 32  # cells

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsam_geo.sources.lattice import Cells, Layer, Window
+from mmsam_geo.sources.terrain.cells import Cells, Layer, Window
 
 _BLOCK = 512  # metres
 _CONTEXT = 256  # metres round a block

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsam_geo.sources.lattice import Cells, Layer, Window
+from mmsam_geo.sources.terrain.cells import Cells, Layer, Window
 
 _NEAR = 32
 REACH = 320
