@@ -1,0 +1,72 @@
+"""Open GDAL data sets, lent to one thread at a time."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.sources.paths import is_url, public_name
+
+MAX_IDLE = 32  # macOS allows a process 256 open files
+_GDAL_OPTIONS = {
+    "GDAL_CACHEMAX": 256 * 2**20,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or the missing end of a JPEG reads as grey
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # this shortcut reads a truncated PNG without an error
+    "GDAL_HTTP_CONNECTTIMEOUT": 30,
+    "GDAL_HTTP_MAX_RETRY": 2,
+    "GDAL_HTTP_RETRY_DELAY": 1,
+}
+
+# Such files are refused with a message. A local filter would not be thread-safe.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+class Handles:
+    """Keeps the most recently used files open, since GDAL's cache of decoded blocks lives with the handle."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[str, DatasetReader]] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def borrow(self, location: str) -> Iterator[DatasetReader]:
+        """The open file. Any failure of GDAL while it is lent becomes an `InputError` that names it."""
+        # Listing a folder of thousands of tiles at each opening would take quadratic time.
+        listing = "EMPTY_DIR" if is_url(location) else "TRUE"
+        try:
+            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, **_GDAL_OPTIONS):
+                dataset = self._take(location) or rasterio.open(location)
+                yield dataset
+                self._keep(location, dataset)
+        except (RasterioError, CPLE_BaseError) as error:
+            raise InputError(_failure(location, error)) from error
+
+    def _take(self, location: str) -> DatasetReader | None:
+        with self._lock:
+            index = next((i for i, (name, _) in enumerate(self._idle) if name == location), None)
+            return None if index is None else self._idle.pop(index)[1]
+
+    def _keep(self, location: str, dataset: DatasetReader) -> None:
+        with self._lock:
+            self._idle.append((location, dataset))
+            if len(self._idle) > MAX_IDLE:
+                self._idle.pop(0)[1].close()
+
+
+def _failure(location: str, error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    name = public_name(location)
+    cause = str(error).replace(location, name).strip(" .\n")
+    if is_url(location):
+        return f"{name}: cannot be read ({cause}). Check the address, or download the file."
+    return (
+        f"{name}: cannot be read as a raster ({cause}). "
+        "If it is truncated or damaged, download or export it again; if it is of another format, save it as GeoTIFF."
+    )

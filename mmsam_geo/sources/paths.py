@@ -1,0 +1,87 @@
+"""From what the user typed (a file, folder, glob, URL or a list of them) to files."""
+
+import glob
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from mmsam_geo.errors import InputError
+
+PathsLike = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+POINT_SUFFIXES = frozenset({".las", ".laz"})
+RASTER_SUFFIXES = frozenset(
+    {".tif", ".tiff", ".jp2", ".vrt", ".img", ".jpg", ".jpeg", ".png", ".webp", ".asc", ".hdr", ".ntf", ".nitf"}
+)
+_ENVI_SUFFIXES = ("", ".bsq", ".bil", ".bip", ".dat", ".img", ".raw", ".bin", ".flt")
+_SIDECAR_SUFFIXES = frozenset({".xml", ".ovr", ".msk", ".prj", ".tfw", ".jgw", ".pgw", ".j2w", ".wld", ".lax"})
+
+
+def is_url(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def public_name(location: str) -> str:
+    """A name fit for messages: a URL loses its password and its query, which may hold a token."""
+    if not is_url(location):
+        return location
+    scheme, rest = location.split("?")[0].split("://", 1)
+    host, slash, path = rest.partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+def label_of(paths: PathsLike) -> str:
+    first, *others = _as_list(paths)
+    return public_name(first) + (f" and {len(others)} more" if others else "")
+
+
+def find_files(paths: PathsLike, *kinds: Collection[str]) -> list[str]:
+    """Every file meant, once. A folder gives its files of the first of `kinds` (sets of suffixes) that it holds."""
+    found = [file for location in _as_list(paths) for file in _expand(location, kinds)]
+    return list(dict.fromkeys(_envi_data(file) if _suffix(file) == ".hdr" else file for file in found))
+
+
+def are_points(files: Sequence[str]) -> bool:
+    return all(_suffix(file) in POINT_SUFFIXES for file in files)
+
+
+def _as_list(paths: PathsLike) -> list[str]:
+    locations = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not locations or not all(locations):
+        raise InputError("A source is empty. Give a file, a folder or a pattern such as tiles/*.tif.")
+    return locations
+
+
+def _suffix(file: str) -> str:
+    return Path(file).suffix.lower()
+
+
+def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
+    path = Path(os.path.expanduser(location))  # noqa: PTH111 (Path.expanduser raises on a name such as ~old.tif)
+    if is_url(location):
+        return [location]
+    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        return [str(path)]
+    is_folder = os.path.isdir(path)  # noqa: PTH112
+    pattern = str(Path(glob.escape(str(path)), "**", "*") if is_folder else path)
+    matches = sorted(m for m in glob.glob(pattern, recursive=True) if Path(m).is_file())  # noqa: PTH207
+    for suffixes in kinds:
+        if files := [match for match in matches if _suffix(match) in suffixes]:
+            # A VRT beside its tiles would give every pixel twice.
+            return [file for file in files if _suffix(file) != ".vrt"] or files
+    if is_folder:
+        wanted = ", ".join(sorted(suffix for suffixes in kinds for suffix in suffixes))
+        raise InputError(f"{location}: the folder holds no file ending in {wanted}. Name the files themselves.")
+    if files := [match for match in matches if _suffix(match) not in _SIDECAR_SUFFIXES]:
+        return files
+    raise InputError(f"{location}: no such file or folder. Check the path.")
+
+
+def _envi_data(header: str) -> str:
+    """The data file that a header describes."""
+    stem = header[: -len(".hdr")]
+    for suffix in _ENVI_SUFFIXES:
+        for name in (stem + suffix, stem + suffix.upper()):
+            if Path(name).is_file():
+                return name
+    raise InputError(f"{header}: this is a header, and its data file is not beside it. Give the data file.")
