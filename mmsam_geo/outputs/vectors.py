@@ -1,0 +1,53 @@
+"""The layer `buildings`, in the format that the output's extension names."""
+
+import os
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+import geopandas as gpd
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, rescuing, resolved
+from mmsam_geo.outputs.exports import DRIVERS, PARQUET, export, place_shapefile
+from mmsam_geo.outputs.geopackage import check_geopackage, place_layer
+from mmsam_geo.outputs.staging import stage
+
+
+def check_output(path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Before the work starts, raise the `InputError` that writing would."""
+    target = resolved(path)
+    (check_geopackage if _format(target) == ".gpkg" else check_file)(target, overwrite)
+
+
+def write_buildings(
+    buildings: gpd.GeoDataFrame | Iterable[gpd.GeoDataFrame], path: str | os.PathLike[str], overwrite: bool = False
+) -> None:
+    """Write all rows or none. Chunks are streamed, and the first one sets the columns and their types.
+
+    A finished result that cannot be put in place is saved beside the target, and the `InputError` says where.
+    """
+    target = resolved(path)
+    extension = _format(target)
+    chunks = [buildings] if isinstance(buildings, gpd.GeoDataFrame) else buildings
+    with draft_folder(target) as folder:
+        draft = folder / f"draft{extension}"
+        staged = draft if extension == ".gpkg" else folder / "staged.gpkg"
+        try:
+            rows = stage(chunks, staged, max_name_bytes=10 if extension == ".shp" else 255)
+            if staged != draft:
+                export(staged, draft, rows)
+        except (DataSourceError, DataLayerError, OSError) as error:
+            raise not_written(target, error) from error
+        with rescuing(draft, target):
+            {".gpkg": place_layer, ".shp": place_shapefile}.get(extension, put_in_place)(draft, target, overwrite)
+
+
+def _format(path: Path) -> str:
+    extension = path.suffix.lower()
+    if extension not in (".gpkg", *DRIVERS, *PARQUET):
+        raise InputError(f"{path}: names no known format. End the name in .gpkg, .geojson, .fgb, .parquet or .shp.")
+    if extension in PARQUET and not find_spec("pyarrow"):
+        raise InputError(f'{path}: GeoParquet needs pyarrow. Run: pip install "mmsam-geo[parquet]"')
+    return extension
