@@ -1,0 +1,168 @@
+"""The algorithms. Each turns its parameters into arguments, and the command's file into its output."""
+
+from __future__ import annotations
+
+from qgis.core import (
+    QgsFeatureSink,
+    QgsProcessing,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterEnum,
+    QgsProcessingParameterFeatureSink,
+    QgsProcessingParameterFeatureSource,
+    QgsProcessingParameterFile,
+    QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterNumber,
+    QgsProcessingParameterRasterDestination,
+    QgsProcessingUtils,
+    QgsVectorLayer,
+)
+
+from .command import Command, Parameters
+
+POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
+QUALITIES = ["fast", "best"]
+
+
+class _WithModel(Command):
+    def add_features(self, name: str, label: str, kind: QgsProcessing.SourceType, help: str) -> None:
+        self.add(QgsProcessingParameterFeatureSource(name, label, [kind], optional=True), help)
+
+    def add_model(self, label: str) -> None:
+        folder = QgsProcessingParameterFile("MODEL", label, QgsProcessingParameterFile.Behavior.Folder, optional=True)
+        self.add(folder, "A trained model's folder, or a name such as sam2.1-tiny. By default, the building model.")
+
+    def shared_arguments(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> list[str]:
+        """Features go through a copy, which honours the selection, filters and unsaved edits, and has no login."""
+        arguments = []
+        for definition in self.parameterDefinitions():
+            name = definition.name()
+            if isinstance(definition, QgsProcessingParameterFeatureSource) and parameters.get(name):
+                path = self.parameterAsCompatibleSourceLayerPath(parameters, name, context, [], "gpkg", feedback)
+                if not path:
+                    raise QgsProcessingException(self.invalidSourceError(parameters, name))
+                arguments.append(f"--{name.lower()}={path}")
+        model = self.parameterAsFile(parameters, "MODEL", context)
+        return [*arguments, f"--model={model}"] if model else arguments
+
+
+class Segment(_WithModel):
+    """Outlines one building for each box or point, from one sensor or several together.
+
+    The layers may differ in CRS and resolution. The result keeps each prompt's attributes, and adds a score, the area,
+    and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.
+
+    A model's first use downloads SAM (150 MB) and takes half a minute more.
+    """
+
+    title = "Outline buildings"
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
+        self.add_features("POINTS", "Points", POINTS, "A point on each building.")
+        self.add_features("AREA", "Area", POLYGONS, "Work only inside these polygons.")
+        self.add_model("Model")
+        quality = QgsProcessingParameterEnum("QUALITY", "Quality", QUALITIES, defaultValue=0)
+        self.add(quality, "The best quality takes several times as long.")
+        raw = QgsProcessingParameterBoolean("RAW", "Raw outlines", defaultValue=False)
+        self.add(raw, "Follow the mask, and do not straighten walls.", advanced=True)
+        self.add(QgsProcessingParameterFeatureSink("OUTPUT", "Buildings", POLYGONS), "The footprints.")
+
+    def processAlgorithm(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Parameters:
+        path = QgsProcessingUtils.generateTempFilename("buildings.gpkg")
+        arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={path}"]
+        arguments.append(f"--quality={QUALITIES[self.parameterAsEnum(parameters, 'QUALITY', context)]}")
+        arguments += ["--raw-outlines"] if self.parameterAsBoolean(parameters, "RAW", context) else []
+        if not self.run_command(arguments, feedback):
+            return {}
+        found = QgsVectorLayer(f"{path}|layername=buildings", "buildings", "ogr")
+        sink, key = self.parameterAsSink(parameters, "OUTPUT", context, found.fields(), found.wkbType(), found.crs())
+        if sink is None or not sink.addFeatures(found.getFeatures(), QgsFeatureSink.Flag.FastInsert):
+            raise QgsProcessingException(self.invalidSinkError(parameters, "OUTPUT"))
+        return {"OUTPUT": key}
+
+
+class Train(_WithModel):
+    """Adapts the model to your sensors and your region, and saves it as a folder.
+
+    Boxes are enough to teach it a new sensor that lies over imagery. Reference footprints also teach it how buildings
+    look in your region, and how you draw them.
+
+    Choose the folder as the model in the dock, or in Outline buildings.
+    """
+
+    title = "Train a model"
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
+        self.add_features("MASKS", "Reference footprints", POLYGONS, "Exact outlines to learn from.")
+        self.add_model("Model to start from")
+        minutes = QgsProcessingParameterNumber(
+            "MINUTES", "Minutes", QgsProcessingParameterNumber.Type.Double, defaultValue=10, minValue=0.01
+        )
+        self.add(minutes, "How long to train for.")
+        self.add(QgsProcessingParameterFolderDestination("OUTPUT", "Trained model"), "A new or empty folder.")
+
+    def processAlgorithm(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Parameters:
+        folder = self.parameterAsFileOutput(parameters, "OUTPUT", context)
+        arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={folder}"]
+        arguments.append(f"--minutes={self.parameterAsDouble(parameters, 'MINUTES', context)}")
+        return {"OUTPUT": folder} if self.run_command(arguments, feedback) else {}
+
+
+class _GeoTiffDestination(QgsProcessingParameterRasterDestination):
+    def clone(self) -> _GeoTiffDestination:
+        return _GeoTiffDestination(self)
+
+    def defaultFileExtension(self) -> str:
+        return "tif"
+
+    def supportedOutputRasterLayerExtensions(self) -> list[str]:
+        return ["tif"]
+
+
+class _ToGeoTiff(Command):
+    output_label: str
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        self.add(_GeoTiffDestination("OUTPUT", self.output_label), "A cloud-optimised GeoTIFF.")
+
+    def processAlgorithm(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Parameters:
+        path = self.parameterAsOutputLayer(parameters, "OUTPUT", context)
+        # As with every Processing algorithm, QGIS asks before the user picks an existing file.
+        return {"OUTPUT": path} if self.run_command([f"--output={path}", "--overwrite"], feedback) else {}
+
+
+class Rasterize(_ToGeoTiff):
+    """Turns a point cloud or a surface model into a raster of height above ground, in metres.
+
+    The ground comes from the terrain model if you give one, or else from the cloud's ground class or a filter.
+    Spectral LiDAR gives a band for each of its channels.
+    """
+
+    title = "Rasterize height above ground"
+    output_label = "Height"
+    sensors = ("lidar", "dsm", "dtm", "mslidar")
+
+
+class Align(_ToGeoTiff):
+    """Puts several sensors on one grid, with the shift between them removed, as one raster with named bands.
+
+    Outline buildings does this by itself. Use this to see what the model sees, or to feed other tools.
+    """
+
+    title = "Align sensors"
+    output_label = "Aligned"

@@ -1,0 +1,1 @@
+"""From project layers and prompts to features, with no widgets."""

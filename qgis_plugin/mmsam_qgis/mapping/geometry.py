@@ -1,0 +1,15 @@
+"""Reprojection with the project's own datum transformations, so that outlines land on what the user sees."""
+
+from qgis.core import QgsCoordinateReferenceSystem, QgsCoordinateTransform, QgsGeometry, QgsProject, QgsRectangle
+
+Crs = QgsCoordinateReferenceSystem
+
+
+def geometry_in(geometry: QgsGeometry, source: Crs, target: Crs) -> QgsGeometry:
+    moved = QgsGeometry(geometry)
+    moved.transform(QgsCoordinateTransform(source, target, QgsProject.instance()))
+    return moved
+
+
+def bounds_in(bounds: QgsRectangle, source: Crs, target: Crs) -> QgsRectangle:
+    return QgsCoordinateTransform(source, target, QgsProject.instance()).transformBoundingBox(bounds)

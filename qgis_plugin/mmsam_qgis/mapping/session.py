@@ -1,0 +1,200 @@
+"""A queue of requests that outlives the worker: it starts it, opens the right scene, and asks again after a crash."""
+
+from __future__ import annotations
+
+import shutil
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from qgis.core import QgsApplication, QgsProject, QgsRasterLayer, QgsRectangle, QgsTask
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from ..messages import UserError, log
+from ..runtime.worker import Message, Worker
+from .layers import Sources, crs_text
+from .snapshot import Snapshot, plain_copy
+
+OPENING = "Opening the layers and the model. A model's first use downloads SAM (150 MB) and takes half a minute more."
+
+
+@dataclass(frozen=True)
+class Scene:
+    sources: Sources
+    model: str | None
+    resolution: float  # Of rendered imagery, in metres.
+
+
+@dataclass(eq=False)
+class Request:
+    scene: Scene
+    method: str
+    params: Message  # Geometries are in the CRS of the scene's sources, as is `extent`.
+    extent: QgsRectangle
+    done: Callable[[Message | None], None] = lambda result: None  # Given None after a failure.
+    optional: bool = False  # Nobody waits for it: it yields to others, and its failure is not shown.
+    crashes: int = 0
+
+
+class Session(QObject):
+    activity = pyqtSignal(str, int)  # What slow thing is going on ("" for nothing), and its percentage or -1.
+    warned = pyqtSignal(str)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.worker: Worker | None = None
+        self._waiting: deque[Request] = deque()
+        self._current: Request | None = None
+        self._opened: Message | None = None  # The parameters of the worker's scene.
+        self._opening: Message | None = None
+        self._refused: Scene | None = None  # Only a prompt tries this scene again.
+        self._snapshot: Snapshot | None = None
+        self._rendering: QgsTask | None = None
+        self._drawn_layer: QgsRasterLayer | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._current is None
+
+    def submit(self, request: Request) -> None:
+        if request.optional:
+            if request.scene == self._refused:
+                return
+            self._waiting = deque(r for r in self._waiting if not (r.optional and r.method == request.method))
+        self._waiting.append(request)
+        self._next()
+
+    def stop(self) -> None:
+        """End the worker, and fail what was waiting. The next request starts it again."""
+        dropped = [*filter(None, [self._current]), *self._waiting]
+        self._waiting.clear()
+        self._current = self._refused = None
+        self._stop_worker()
+        if task := self._rendering:
+            self._rendering = None
+            task.cancel()
+            task.waitForFinished()
+        for request in dropped:
+            request.done(None)
+        self.activity.emit("", -1)
+
+    def _next(self) -> None:
+        if self._current is None and self._waiting:
+            self._current = min(self._waiting, key=lambda request: request.optional)
+            self._waiting.remove(self._current)
+            self._advance()
+
+    def _advance(self) -> None:
+        """Take the next step that the current request needs. Whatever ends that step comes back here."""
+        if (request := self._current) is None:
+            return
+        try:
+            worker = self.worker or self._start_worker()
+            if self.worker is None or self._render_if_needed(request):
+                return
+        except UserError as error:
+            return self._finish(None, str(error))
+        wanted = self._open_params(request.scene)
+        if wanted == self._opened:
+            worker.send(request.method, {**request.params, "crs": crs_text(request.scene.sources.crs)})
+        else:
+            self._opened, self._opening = None, wanted
+            self.activity.emit(OPENING, -1)
+            worker.send("open", wanted)
+
+    def _open_params(self, scene: Scene) -> Message:
+        sources = scene.sources
+        rendered = {"rgb": str(self._snapshot.path)} if sources.rendered and self._snapshot else {}
+        options = {"crs": sources.missing_crs, "bands": sources.bands}
+        return {"sources": {**rendered, **sources.files}, "model": scene.model, "options": options}
+
+    def _receive(self, reply: Message) -> None:
+        opening, self._opening = self._opening, None
+        if "error" in reply:
+            (self._refuse_scene if opening else partial(self._finish, None))(reply["error"]["message"])
+        elif opening:
+            self._opened, self._refused = opening, None
+            self.activity.emit("", -1)
+            self._advance()
+        else:
+            self._finish(reply["result"])
+
+    def _finish(self, result: Message | None, error: str = "") -> None:
+        request, self._current = self._current, None
+        self.activity.emit("", -1)
+        if request is not None:
+            if error:
+                (log if request.optional else self.warned.emit)(error)
+            request.done(result)
+        self._next()
+
+    def _refuse_scene(self, reason: str) -> None:
+        """Nothing can be done with the current request's scene, so say that once, and drop all that needs it."""
+        self.warned.emit(reason)
+        self._refused = self._current.scene if self._current else None
+        for request in [request for request in self._waiting if request.scene == self._refused]:
+            self._waiting.remove(request)
+            request.done(None)
+        self._finish(None)
+
+    def _start_worker(self) -> Worker:
+        worker = self.worker = Worker()
+        worker.replied.connect(self._receive)
+        worker.warned.connect(self.warned)
+        worker.progressed.connect(self._show_progress)
+        worker.died.connect(self._recover)
+        worker.start()
+        return worker
+
+    def _stop_worker(self) -> None:
+        if self.worker:
+            self.worker.stop()
+        self.worker = self._opened = self._opening = None
+
+    def _show_progress(self, percent: int, task: str) -> None:
+        if not self.idle:
+            self.activity.emit(task, percent)
+
+    def _recover(self, cause: str) -> None:
+        started = self.worker is not None and self.worker.greeted
+        self._stop_worker()
+        if not started:
+            self._refuse_scene(f"mmsam_geo does not start ({cause}). Press Setup to mend it.")
+        elif self._current and self._current.crashes:
+            self._refuse_scene(
+                f"The model's process stopped again ({cause}). Free some memory, or use a smaller model."
+            )
+        else:
+            self.warned.emit(f"The model's process stopped ({cause}) and will restart. Your edits are safe.")
+            if self._current and not self._rendering:
+                self._current.crashes += 1
+                self._advance()
+
+    def _render_if_needed(self, request: Request) -> bool:
+        layer_id, resolution = request.scene.sources.rendered, request.scene.resolution
+        if not layer_id or (self._snapshot and self._snapshot.holds(layer_id, request.extent, resolution)):
+            return False
+        layer = QgsProject.instance().mapLayer(layer_id)
+        if layer is None:
+            raise UserError("The imagery layer is no longer in the project.")
+        snapshot = Snapshot.around(layer, request.extent, resolution)
+        if not self._snapshot or self._snapshot.layer_id != layer_id:
+            self._drawn_layer = plain_copy(layer)
+        self._rendering = task = snapshot.render(self._drawn_layer)
+        task.taskCompleted.connect(partial(self._rendered, task, snapshot))
+        task.taskTerminated.connect(partial(self._rendered, task, None))
+        self.activity.emit(f"Reading {layer.name()}", -1)
+        QgsApplication.taskManager().addTask(task)
+        return True
+
+    def _rendered(self, task: QgsTask, snapshot: Snapshot | None) -> None:
+        if task is not self._rendering:
+            return
+        if self._snapshot:
+            shutil.rmtree(self._snapshot.path.parent, ignore_errors=True)
+        self._rendering, self._snapshot = None, snapshot
+        if snapshot:
+            self._advance()
+        else:
+            self._finish(None, "Reading the imagery failed, or was cancelled.")

@@ -1,0 +1,1 @@
+"""The library's own Python: installing it and running it."""

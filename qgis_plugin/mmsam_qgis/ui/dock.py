@@ -1,0 +1,66 @@
+"""The dock: the setup page until there is a Python to run, and then the mapping page."""
+
+from __future__ import annotations
+
+import html
+
+from qgis.core import Qgis
+from qgis.gui import QgisInterface, QgsDockWidget, QgsScrollArea
+from qgis.PyQt.QtWidgets import QFrame, QStackedWidget
+
+from .. import NAME
+from ..messages import log
+from ..runtime import environment
+from .mapping_page import MappingPage
+from .setup_page import SetupPage
+
+WARNING_SECONDS = 10
+
+
+class Dock(QgsDockWidget):
+    def __init__(self, iface: QgisInterface) -> None:
+        super().__init__(NAME, iface.mainWindow())
+        self.setObjectName("MmsamBuildingsDock")
+        self._iface = iface
+        self.setup, self.mapping = SetupPage(), MappingPage(iface)
+        self.pages = QStackedWidget()
+        self.pages.addWidget(self.setup)
+        self.pages.addWidget(self.mapping)
+        self.pages.setCurrentWidget(self.mapping if environment.python() else self.setup)
+        scroll = QgsScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        scroll.setVerticalOnly(True)
+        scroll.setWidget(self.pages)
+        self.setWidget(scroll)
+
+        self.setup.about_to_change.connect(self.mapping.mapper.session.stop)
+        self.setup.finished.connect(self.begin)
+        self.mapping.setup.clicked.connect(self._show_setup)
+        self.mapping.mapper.warned.connect(self._warn)
+        self.closed.connect(self._rest)
+
+    def begin(self) -> None:
+        """Get the user drawing, if everything is installed."""
+        if environment.python():
+            self.pages.setCurrentWidget(self.mapping)
+            self.mapping.start_drawing()
+
+    def dispose(self) -> None:
+        self.setup.abort()
+        self.mapping.mapper.session.stop()
+        self.mapping.tool.dispose()
+        self.deleteLater()
+
+    def _show_setup(self) -> None:
+        self.mapping.stop_drawing()
+        self.setup.refresh()
+        self.pages.setCurrentWidget(self.setup)
+
+    def _rest(self) -> None:
+        """Give back the worker's memory, and its hold on the files."""
+        self.mapping.stop_drawing()
+        if self.mapping.mapper.session.idle:
+            self.mapping.mapper.session.stop()
+
+    def _warn(self, message: str) -> None:
+        log(message)
+        self._iface.messageBar().pushMessage(NAME, html.escape(message), Qgis.MessageLevel.Warning, WARNING_SECONDS)

@@ -1,0 +1,87 @@
+"""A layer for each sensor. Only the sensors in use take up a row."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from qgis.core import Qgis, QgsApplication, QgsMapLayer, QgsProject
+from qgis.gui import QgsMapLayerComboBox
+from qgis.PyQt.QtCore import Qt, QTimer, pyqtSignal
+from qgis.PyQt.QtWidgets import QFormLayout, QGroupBox, QMenu, QToolButton
+
+from ..mapping.sensors import GENERATED, SENSORS, chosen_layers, remember
+from .widgets import let_shrink
+
+# A scene has one source of height, and a terrain model only goes with an elevation.
+REPLACES = {"lidar": {"height", "dsm"}, "dsm": {"height", "lidar"}, "height": {"lidar", "dsm", "dtm"}}
+
+
+class SensorPicker(QGroupBox):
+    changed = pyqtSignal()
+
+    def __init__(self) -> None:
+        super().__init__("Read from")
+        self.combos: dict[str, QgsMapLayerComboBox] = {}
+        self._ids: dict[str, str] = {}
+        self._form = QFormLayout(self)
+        self._form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        menu = QMenu(self, toolTipsVisible=True)
+        for sensor, about in SENSORS.items():
+            self._add_row(sensor)
+            if sensor != "rgb":
+                menu.addAction(about.label, partial(self._offer, sensor)).setToolTip(about.help)
+        more = QToolButton(text="Add a sensor  ", autoRaise=True, icon=QgsApplication.getThemeIcon("/symbologyAdd.svg"))
+        more.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        more.setMenu(menu)
+        self._form.addRow("", more)
+
+        # New layers reach the layer tree, whose order the guess follows, only after these signals.
+        later = QTimer(self, singleShot=True)
+        later.timeout.connect(self._show_choice)
+        project = QgsProject.instance()
+        for signal in (project.layersAdded, project.layersRemoved, project.readProject):
+            signal.connect(later.start)
+        self._show_choice()
+
+    def layers(self) -> dict[str, QgsMapLayer]:
+        layers = {sensor: QgsProject.instance().mapLayer(key) for sensor, key in self._ids.items()}
+        return {sensor: layer for sensor, layer in layers.items() if layer is not None}
+
+    def _add_row(self, sensor: str) -> None:
+        about = SENSORS[sensor]
+        combo = self.combos[sensor] = QgsMapLayerComboBox(toolTip=about.help)
+        kinds = Qgis.LayerFilter.PointCloudLayer if about.points else Qgis.LayerFilter.RasterLayer
+        combo.setFilters(Qgis.LayerFilters(kinds | Qgis.LayerFilter.PointCloudLayer if sensor == "rgb" else kinds))
+        combo.setAllowEmptyLayer(True, "None")
+        combo.activated.connect(partial(self._choose, sensor))
+        let_shrink(combo)
+        self._form.addRow(about.label, combo)
+
+    def _offer(self, sensor: str) -> None:
+        self._show_row(sensor, True)
+        self.combos[sensor].setFocus()
+
+    def _choose(self, sensor: str, _index: int) -> None:
+        layers, layer = self.layers(), self.combos[sensor].currentLayer()
+        replaced = {sensor} if layer is None else REPLACES.get(sensor, set())
+        layers = {key: value for key, value in layers.items() if key not in replaced}
+        remember(QgsProject.instance(), layers if layer is None else {**layers, sensor: layer})
+        self._show_choice()
+
+    def _show_choice(self) -> None:
+        project = QgsProject.instance()
+        layers = chosen_layers(project)
+        generated = [layer for layer in project.mapLayers().values() if layer.customProperty(GENERATED)]
+        for sensor, combo in self.combos.items():
+            combo.setExceptedLayerList(generated)
+            combo.setLayer(layers.get(sensor))
+            self._show_row(sensor, sensor == "rgb" or sensor in layers)
+        ids = {sensor: layer.id() for sensor, layer in layers.items()}
+        if ids != self._ids:
+            self._ids = ids
+            self.changed.emit()
+
+    def _show_row(self, sensor: str, visible: bool) -> None:
+        self.combos[sensor].setVisible(visible)
+        self._form.labelForField(self.combos[sensor]).setVisible(visible)

@@ -1,0 +1,160 @@
+"""A user's hands on the real QGIS window, for the tests, the benchmark and the screenshots."""
+
+import json
+import os
+import subprocess
+import time
+
+import qgis.utils
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsGeometry,
+    QgsPointXY,
+    QgsProject,
+    QgsRasterLayer,
+    QgsRectangle,
+    QgsVectorLayer,
+)
+from qgis.gui import QgsMessageBarItem
+from qgis.PyQt.QtCore import QEvent, QEventLoop, QPoint, QPointF, Qt, QTimer
+from qgis.PyQt.QtGui import QMouseEvent
+from qgis.PyQt.QtTest import QTest
+from qgis.PyQt.QtWidgets import QApplication
+from qgis.utils import iface
+
+from mmsam_qgis.mapping.geometry import bounds_in, geometry_in
+from mmsam_qgis.runtime.process import child_variables
+
+LEFT, RIGHT, NO_BUTTON = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.MouseButton.NoButton
+NO_KEY = Qt.KeyboardModifier.NoModifier
+
+
+def wait_until(condition, seconds=180):
+    """Run the event loop, asleep between events."""
+    deadline, tick = time.monotonic() + seconds, QTimer()
+    tick.start(50)
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+
+
+def pause(seconds=0.05):
+    QTest.qWait(int(1000 * seconds))
+
+
+def in_library(code, *arguments):
+    """Run Python code beside the library, and return what it prints as JSON."""
+    command = [os.environ["MMSAM_GEO_PYTHON"], "-c", code, *map(str, arguments)]
+    ended = subprocess.run(command, env=child_variables(), capture_output=True, text=True, check=False)
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout or "null")
+
+
+def add_raster(path, name=None, provider="gdal"):
+    layer = QgsRasterLayer(str(path), name or path.stem, provider)
+    assert layer.isValid(), path
+    QgsProject.instance().addMapLayer(layer, False)
+    QgsProject.instance().layerTreeRoot().insertLayer(0, layer)
+    pause()
+    return layer
+
+
+def read_shapes(path, crs):
+    layer = QgsVectorLayer(str(path))
+    return [geometry_in(feature.geometry(), layer.crs(), crs) for feature in layer.getFeatures()]
+
+
+def iou(one, other):
+    return one.intersection(other).area() / one.combine(other).area()
+
+
+class User:
+    """Geometries are in `crs`, whatever the canvas's is."""
+
+    def __init__(self, crs):
+        self.crs = crs
+        self.canvas = iface.mapCanvas()
+
+    @property
+    def dock(self):
+        return qgis.utils.plugins["mmsam_qgis"].dock
+
+    @property
+    def page(self):
+        return self.dock.mapping
+
+    @property
+    def session(self):
+        return self.page.mapper.session
+
+    def open_dock(self):
+        qgis.utils.plugins["mmsam_qgis"].action.trigger()
+        pause()
+
+    def look_at(self, shape, margin=25, crs=None, rotation=0):
+        if crs:
+            QgsProject.instance().setCrs(QgsCoordinateReferenceSystem(crs))
+        self.canvas.setRotation(rotation)
+        bounds = shape if isinstance(shape, QgsRectangle) else shape.boundingBox()
+        self.canvas.setExtent(bounds_in(bounds.buffered(margin), self.crs, self._canvas_crs()))
+        self.canvas.refresh()
+
+    def drag(self, shape, margin=3):
+        """Drag around `shape` on the screen, and return the ground that the box covers."""
+        pixels = [self.pixel(QgsPointXY(vertex)) for vertex in shape.vertices()]
+        left, right = min(p.x() for p in pixels) - margin, max(p.x() for p in pixels) + margin
+        top, bottom = min(p.y() for p in pixels) - margin, max(p.y() for p in pixels) + margin
+        corners = [QPoint(left, top), QPoint(right, top), QPoint(right, bottom), QPoint(left, bottom)]
+        box = QgsGeometry.fromPolygonXY([[self.ground(corner) for corner in corners]])
+        self.mouse(QEvent.Type.MouseButtonPress, corners[0], LEFT, LEFT)
+        self.mouse(QEvent.Type.MouseMove, corners[2], NO_BUTTON, LEFT)
+        self.released_at = time.perf_counter()
+        self.mouse(QEvent.Type.MouseButtonRelease, corners[2], LEFT, NO_BUTTON)
+        return box
+
+    def click(self, point, button=LEFT):
+        """Returns the ground under the pixel that was clicked."""
+        QTest.mouseClick(self.canvas.viewport(), button, NO_KEY, self.pixel(point))
+        return self.ground(self.pixel(point))
+
+    def hover(self, point):
+        self.mouse(QEvent.Type.MouseMove, self.pixel(point), NO_BUTTON, NO_BUTTON)
+
+    def press(self, key):
+        QTest.keyClick(self.canvas, key)
+
+    def choose(self, combo, text):
+        assert combo.findText(text) >= 0, text
+        combo.setCurrentIndex(combo.findText(text))
+        combo.activated.emit(combo.currentIndex())
+
+    def wait(self):
+        wait_until(lambda: self.session.idle)
+
+    def outline(self, band=None):
+        """What is drawn on the canvas once the worker has answered; None if nothing is."""
+        self.wait()
+        band = band or self.page.tool.sketch.outline
+        return geometry_in(band.asGeometry(), self._canvas_crs(), self.crs) if band.numberOfVertices() else None
+
+    def saved(self):
+        layer = self.page.choices.target()
+        return [] if layer is None else [geometry_in(f.geometry(), layer.crs(), self.crs) for f in layer.getFeatures()]
+
+    def warnings(self):
+        items = [item for item in iface.messageBar().items() if isinstance(item, QgsMessageBarItem)]
+        return [item.text() for item in items if item.title() == self.dock.windowTitle()]
+
+    def mouse(self, kind, pixel, button, held):
+        QApplication.sendEvent(self.canvas.viewport(), QMouseEvent(kind, QPointF(pixel), button, held, NO_KEY))
+
+    def pixel(self, point):
+        on_map = geometry_in(QgsGeometry.fromPointXY(point), self.crs, self._canvas_crs()).asPoint()
+        return self.canvas.getCoordinateTransform().transform(on_map).toQPointF().toPoint()
+
+    def ground(self, pixel):
+        on_map = QgsGeometry.fromPointXY(self.canvas.getCoordinateTransform().toMapCoordinates(pixel))
+        return geometry_in(on_map, self._canvas_crs(), self.crs).asPoint()
+
+    def _canvas_crs(self):
+        return self.canvas.mapSettings().destinationCrs()
