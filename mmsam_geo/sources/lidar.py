@@ -10,6 +10,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.paths import label_of
 from mmsam_geo.sources.points.channels import channels_by_name, channels_by_order
 from mmsam_geo.sources.points.files import open_points
 from mmsam_geo.sources.points.filling import MARGIN, despeckle, fill_gaps
@@ -29,7 +30,7 @@ def open_lidar(
     paths: Sequence[Path], product: Product, *, crs: CRS | None, candidates: Sequence[Source], dtm: Source | None = None
 ) -> Source:
     """`crs` is for files that state none. Without it, the CRS of one of `candidates` is used if it plainly fits."""
-    label = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+    label = label_of(paths)
     files = [file for file in map(open_points, paths) if file]
     if not files:
         raise InputError(f"{label}: it holds no points. Download or export it again.")

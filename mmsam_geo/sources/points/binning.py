@@ -16,7 +16,7 @@ from mmsam_geo.progress import progress
 from mmsam_geo.sources.points.files import read_chunks
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK, FIRST, GROUND, WATER, Block, Spill
-from mmsam_geo.sources.terrain.cells import Cells, Lattice, Window
+from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Window
 
 _VERSION = 1
 _PATCH = 8  # metres; density is counted in patches, so that empty land does not dilute it
@@ -48,7 +48,7 @@ class Binned:
                 np.fmax(target, values[shared.within(stored)], out=target)
 
 
-def binned(cloud: Cloud, lattice: Lattice, size: int | None, *, intensity: bool) -> Binned:
+def binned(cloud: Cloud, lattice: CellLattice, size: int | None, *, intensity: bool) -> Binned:
     """The cells of `cloud`, made on first use. With no `size`, its density chooses one."""
     key = digest(_VERSION, file_stamp(cloud.file.path), cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
     try:
@@ -65,7 +65,7 @@ def binned(cloud: Cloud, lattice: Lattice, size: int | None, *, intensity: bool)
     return Binned(folder, index["size"], index["density"], frozenset(row[2] for row in index["windows"]), dict(windows))
 
 
-def _build(folder: Path, cloud: Cloud, lattice: Lattice, size: int | None, intensity: bool) -> None:
+def _build(folder: Path, cloud: Cloud, lattice: CellLattice, size: int | None, intensity: bool) -> None:
     path = cloud.file.path
     with tempfile.TemporaryFile(dir=folder) as store:
         spill = Spill(store, cloud, lattice, intensity=intensity)

@@ -1,7 +1,5 @@
 """Close the gaps between points by medians, which move no roof edge and invent no height between roof and ground."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,32 +48,14 @@ def _lower_median(values: list[Cells]) -> Cells:
 
 
 def despeckle(cells: Cells) -> Cells:
-    """The median of each 3 by 3, which removes pits, wires and birds. Cells beside a void stay as they are."""
+    """Hold each cell within the range of its neighbours. That removes pits and birds, and keeps corners."""
     result = cells.copy()
-    for top in range(0, len(cells) - 2, 32):
-        strip = cells[top : top + 34]
-        rows = strip[:-2], strip[1:-1], strip[2:]
-        median = _middle(
-            _sideways(_greatest, _least(*rows)), _sideways(_middle, _middle(*rows)), _sideways(_least, _greatest(*rows))
-        )
-        np.copyto(result[top + 1 : top + len(strip) - 1, 1:-1], median, where=~np.isnan(median))
+    inner = result[1:-1, 1:-1]
+    for extreme, limit in (np.fmax, np.minimum), (np.fmin, np.maximum):
+        sides = extreme(cells[:, :-2], cells[:, 2:])
+        triples = extreme(sides, cells[:, 1:-1])
+        limit(inner, extreme(extreme(triples[:-2], triples[2:]), sides[1:-1]), out=inner)
     return result
-
-
-def _sideways(combine: Callable[[Cells, Cells, Cells], Cells], cells: Cells) -> Cells:
-    return combine(cells[:, :-2], cells[:, 1:-1], cells[:, 2:])
-
-
-def _least(a: Cells, b: Cells, c: Cells) -> Cells:
-    return np.minimum(np.minimum(a, b), c)
-
-
-def _greatest(a: Cells, b: Cells, c: Cells) -> Cells:
-    return np.maximum(np.maximum(a, b), c)
-
-
-def _middle(a: Cells, b: Cells, c: Cells) -> Cells:
-    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
 
 def _spread(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:

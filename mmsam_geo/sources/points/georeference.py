@@ -11,15 +11,18 @@ import laspy
 import numpy as np
 import pyproj
 import rasterio
+from odc.geo import CRS
 from PIL import Image, TiffImagePlugin, TiffTags
 from pyproj.exceptions import CRSError
 from rasterio.errors import NotGeoreferencedWarning
+
+from mmsam_geo.sources.ground import split_crs
 
 _WKT, _KEYS, _DOUBLES, _TEXT = 2112, 34735, 34736, 34737
 _VERTICAL_CRS_KEY, _VERTICAL_UNIT_KEY = 4096, 4099
 _METRES_IN_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 
-Stated = tuple[pyproj.CRS | None, float | None]
+Stated = tuple[CRS | None, float | None]
 """A horizontal CRS, and the metres in a unit of z."""
 
 
@@ -35,18 +38,11 @@ def stated_reference(header: laspy.LasHeader) -> Stated:
 
 
 @lru_cache
-def split_crs(crs: pyproj.CRS) -> Stated:
-    horizontal = crs.to_2d()
-    if horizontal.is_bound and horizontal.source_crs.to_epsg():
-        horizontal = horizontal.source_crs
-    vertical = next((axis.unit_conversion_factor for axis in crs.axis_info if axis.direction == "up"), None)
-    return horizontal if horizontal.is_projected or horizontal.is_geographic else None, vertical
-
-
-@lru_cache
 def _from_wkt(text: str) -> Stated:
+    # Angles "in metres" are degrees, which PROJ would take for radians.
+    text = re.sub(r'(PRIMEM[^]]*]\s*,\s*UNIT\s*\[)\s*"met[^]]*', r'\1"degree",0.0174532925199433', text)
     with suppress(CRSError):
-        return split_crs(pyproj.CRS.from_wkt(text))
+        return split_crs(text)
     # Vendors write compound systems that PROJ rejects round a sound horizontal one.
     unit = re.search(r'VERT_?CS.*UNIT\s*\[\s*"([^"]*)"', text, re.DOTALL)
     vertical = None if unit is None else 0.3048 if re.search("foot|feet|ft", unit[1], re.IGNORECASE) else 1.0
@@ -55,7 +51,7 @@ def _from_wkt(text: str) -> Stated:
     depths = accumulate((letter == "[") - (letter == "]") for letter in inner)
     end = next((index for index, depth in enumerate(depths) if inner[index] == "]" and depth == 0), -1)
     try:
-        return split_crs(pyproj.CRS.from_wkt(inner[: end + 1]))[0], vertical
+        return split_crs(inner[: end + 1])[0], vertical
     except CRSError:
         return None, vertical
 
@@ -70,11 +66,12 @@ def _from_keys(directory: bytes, doubles: bytes, text: bytes) -> Stated:
     vertical = _METRES_IN_UNIT.get(values.get(_VERTICAL_UNIT_KEY, 0))
     if vertical is None and _VERTICAL_CRS_KEY in values:
         with suppress(CRSError):  # often the code of a datum
-            vertical = split_crs(pyproj.CRS.from_epsg(values[_VERTICAL_CRS_KEY]))[1]
+            system = pyproj.CRS.from_epsg(values[_VERTICAL_CRS_KEY])
+            vertical = system.axis_info[0].unit_conversion_factor if system.is_vertical else None
     return _parsed_by_gdal(keys[keys[:, 0] < _VERTICAL_CRS_KEY], doubles, text), vertical
 
 
-def _parsed_by_gdal(keys: np.ndarray, doubles: bytes, text: bytes) -> pyproj.CRS | None:
+def _parsed_by_gdal(keys: np.ndarray, doubles: bytes, text: bytes) -> CRS | None:
     """laspy reads only EPSG codes. GDAL also reads custom projections and units, so it gets the keys as a TIFF."""
     tags = TiffImagePlugin.ImageFileDirectory_v2()
     tags.tagtype.update({_KEYS: TiffTags.SHORT, _DOUBLES: TiffTags.DOUBLE, _TEXT: TiffTags.ASCII})
@@ -85,7 +82,6 @@ def _parsed_by_gdal(keys: np.ndarray, doubles: bytes, text: bytes) -> pyproj.CRS
     Image.new("L", (1, 1)).save(tiff, "TIFF", tiffinfo=tags)
     with (
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        rasterio.Env(GTIFF_SRS_SOURCE="EPSG"),
         rasterio.open(io.BytesIO(tiff.getvalue())) as image,
     ):
-        return split_crs(pyproj.CRS.from_wkt(image.crs.to_wkt()))[0] if image.crs else None
+        return split_crs(image.crs.to_wkt())[0] if image.crs else None

@@ -10,8 +10,8 @@ from odc.geo import CRS, Geometry
 from odc.geo.geom import box, point
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.ground import LONLAT, crs_name, project, split_crs
 from mmsam_geo.sources.points.files import PointFile
-from mmsam_geo.sources.points.georeference import Stated, split_crs
 from mmsam_geo.sources.source import Source
 
 logger = logging.getLogger(__name__)
@@ -35,27 +35,24 @@ class Cloud:
 
 def place(files: Sequence[PointFile], crs: CRS | None, candidates: Sequence[Source]) -> list[Cloud]:
     lost = [file for file in files if _doubt(file)]
-    fallback: Stated = None, None
-    if lost:
-        fallback = split_crs((crs or _borrowed(lost, files, candidates)).proj)
-    unplaced = {file.path for file in lost}
-    clouds = []
-    for file in files:
-        horizontal, z_unit = file.stated
-        if file.path in unplaced:
-            horizontal, z_unit = fallback[0], fallback[1] or z_unit
-        if horizontal is None:
-            raise InputError(f"{file.path}: {crs} is not a horizontal CRS. Name one with --crs.")
-        if horizontal.is_geographic and not (abs(file.anchor[0]) <= 360 and abs(file.anchor[1]) <= 90):
-            raise InputError(f"{file.path}: its coordinates are not degrees. Name its projected CRS with --crs.")
-        flat_unit = horizontal.axis_info[0].unit_conversion_factor if horizontal.is_projected else 1.0
-        clouds.append(Cloud(file, _as_odc(horizontal), z_unit or flat_unit))
-    return clouds
+    if lost and crs is None:
+        crs = _borrowed(lost, files, candidates)
+    return [_placed(file, crs) for file in files]
 
 
-@lru_cache
-def _as_odc(crs: pyproj.CRS) -> CRS:
-    return CRS(crs)
+def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
+    crs, z_unit = file.stated
+    if fallback is not None and _doubt(file):
+        crs, given_unit = split_crs(fallback.wkt)
+        z_unit = given_unit or z_unit
+    assert crs is not None
+    if crs.geographic and not _are_degrees(*file.anchor):
+        raise InputError(f"{file.path}: its coordinates are not degrees. Name its projected CRS with --crs.")
+    return Cloud(file, crs, z_unit or (crs.proj.axis_info[0].unit_conversion_factor if crs.projected else 1.0))
+
+
+def _are_degrees(x: float, y: float) -> bool:
+    return abs(x) <= 360 and abs(y) <= 90
 
 
 def _doubt(file: PointFile) -> str | None:
@@ -63,40 +60,36 @@ def _doubt(file: PointFile) -> str | None:
     crs, (x, y) = file.stated[0], file.anchor
     if crs is None:
         return "it states no CRS that can be read"
-    if crs.is_geographic:
-        return None if abs(x) <= 360 and abs(y) <= 90 else f"it states {crs.name}, but its coordinates are not degrees"
-    if not _in_area_of_use(crs, x, y):
-        in_metres = crs.axis_info[0].unit_conversion_factor == 1
-        factor, unit = (_FOOT, "feet") if in_metres else (1 / _FOOT, "metres")
-        if _in_area_of_use(crs, x * factor, y * factor, slack=0):
-            return f"it states {crs.name}, but its coordinates lie in that area only as {unit}"
+    if crs.geographic:
+        return None if _are_degrees(x, y) else f"it states {crs_name(crs)}, but its coordinates are not degrees"
+    factor, unit = (_FOOT, "feet") if crs.proj.axis_info[0].unit_conversion_factor == 1 else (1 / _FOOT, "metres")
+    if _in_area_of_use(crs, x * factor, y * factor, slack=0) and not _in_area_of_use(crs, x, y, _SLACK):
+        return f"it states {crs_name(crs)}, but its coordinates lie in that area only as {unit}"
     return None
 
 
-def _in_area_of_use(crs: pyproj.CRS, x: float, y: float, slack: float = _SLACK) -> bool:
-    area, to_degrees = _area_of_use(crs)
-    if area is None or area.west > area.east:
+def _in_area_of_use(crs: CRS, x: float, y: float, slack: float) -> bool:
+    area = _area_of_use(crs)
+    if area is None or crs.proj.utm_zone:  # whole countries are mapped in one zone
         return True
-    if crs.utm_zone and slack:  # whole countries are mapped in one zone
-        return True
-    longitude, latitude = to_degrees.transform(x, y)
+    longitude, latitude = crs.transformer_to_crs(LONLAT)(x, y)
     return bool(
         area.west - slack <= longitude <= area.east + slack and area.south - slack <= latitude <= area.north + slack
     )
 
 
 @lru_cache
-def _area_of_use(crs: pyproj.CRS) -> tuple[pyproj.aoi.AreaOfUse | None, pyproj.Transformer]:
-    code = crs.to_epsg()
-    area = pyproj.CRS.from_epsg(code).area_of_use if code else None
-    return area, pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+def _area_of_use(crs: CRS) -> pyproj.aoi.AreaOfUse | None:
+    """WKT 1 leaves the area out, so it is looked up by the code."""
+    code = crs.proj.to_epsg()
+    return pyproj.CRS(code).area_of_use if code else None
 
 
 def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates: Sequence[Source]) -> CRS:
     """The CRS of another source that these coordinates overlap, or of a tile that they adjoin."""
-    known = [(source.label, source.footprint.to_crs(source.crs)) for source in candidates]
+    known = [(source.label, project(source.footprint, source.crs)) for source in candidates]
     known += [
-        (str(file.path), _surroundings(file, _as_odc(file.stated[0]), adjoining=True))
+        (str(file.path), _surroundings(file, file.stated[0], adjoining=True))
         for file in files
         if file.stated[0] and not _doubt(file)
     ]
@@ -105,7 +98,7 @@ def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates:
         if any(area.intersects(_surroundings(file, area.crs, adjoining=False)) for file in lost):
             logger.warning(
                 "%s: %s. Using %s, the CRS of %s, which fits its coordinates.",
-                *(lost[0].path, _doubt(lost[0]), area.crs.proj.name, label),
+                *(lost[0].path, _doubt(lost[0]), crs_name(area.crs), label),
             )
             return area.crs
     raise InputError(f"{lost[0].path}: {_doubt(lost[0])}. Name its CRS with --crs, such as --crs EPSG:2154.")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.points.placement import Cloud
-from mmsam_geo.sources.terrain.cells import Lattice
+from mmsam_geo.sources.terrain.cells import CellLattice
 
 BLOCK = 256
 """Metres. Within a block, a point's place is in 65,536ths of it."""
@@ -31,7 +31,7 @@ Block = tuple[int, int]
 
 
 class Spill:
-    def __init__(self, store: BinaryIO, cloud: Cloud, lattice: Lattice, *, intensity: bool) -> None:
+    def __init__(self, store: BinaryIO, cloud: Cloud, lattice: CellLattice, *, intensity: bool) -> None:
         self._store, self._cloud, self._lattice, self._intensity = store, cloud, lattice, intensity
         self._runs: dict[Block, list[tuple[int, int]]] = defaultdict(list)
         self._colour_shift = 0

@@ -10,7 +10,7 @@ from odc.geo.geom import point
 from mmsam_geo.sources.points.binning import Binned, binned
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK
-from mmsam_geo.sources.terrain.cells import Cells, Lattice, Window
+from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Window
 
 _FEW_POINTS = 10_000_000  # so few are all read at once, and no header has to be believed
 
@@ -19,7 +19,7 @@ class Survey:
     def __init__(self, clouds: Sequence[Cloud], *, intensity: bool) -> None:
         self.clouds, self._intensity = clouds, intensity
         typical = _typical(clouds)
-        self.metres = Lattice.near(point(*clouds[typical].file.anchor, clouds[typical].crs))
+        self.metres = CellLattice.near(point(*clouds[typical].file.anchor, clouds[typical].crs))
         self.sample = binned(clouds[typical], self.metres, None, intensity=intensity)
         """The cells of a typical file, whose density chose the cell size of all."""
         self.fine = self.metres.with_cell(BLOCK / self.sample.size)
@@ -32,7 +32,7 @@ class Survey:
         whole = shapely.union_all(shapely.buffer(areas, joint, join_style="mitre")).buffer(-joint, join_style="mitre")
         self.footprint = Geometry(whole, self.metres.crs)
 
-    def cells(self, layer: str, window: Window, lattice: Lattice, among: Sequence[int] | None = None) -> Cells:
+    def cells(self, layer: str, window: Window, lattice: CellLattice, among: Sequence[int] | None = None) -> Cells:
         """The layers whose name starts with `layer`, on their own `lattice`, merged over all files or `among` some."""
         cells = np.full(window.shape, -np.inf, np.float32)
         for index in self._areas.query(lattice.outline(window.padded(2)).geom).tolist():
@@ -44,7 +44,7 @@ class Survey:
         with np.errstate(invalid="ignore"):
             return cells + (cells - cells)  # turns infinity into NaN, several times faster than a mask
 
-    def holds(self, layer: str, window: Window, lattice: Lattice) -> bool:
+    def holds(self, layer: str, window: Window, lattice: CellLattice) -> bool:
         """Whether any file under `window` has this layer."""
         under = self._areas.query(lattice.outline(window).geom).tolist()
         return any(layer in self._cells_of(index).layers for index in under)

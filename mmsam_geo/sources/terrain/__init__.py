@@ -10,9 +10,10 @@ from rasterio.features import geometry_mask
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.ground import extent_text, project
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain.absolute import ground_level
-from mmsam_geo.sources.terrain.cells import Cells, Lattice, Layer, Window
+from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer, Window
 from mmsam_geo.sources.terrain.ground_filter import filtered_ground
 from mmsam_geo.sources.terrain.interpolation import interpolated
 
@@ -25,7 +26,7 @@ _ELEVATIONS = (-500.0, 9000.0)  # metres; beyond these lie only nodata values
 class Ground:
     """Elevations of bare earth on metre cells, void under buildings and trees."""
 
-    lattice: Lattice
+    lattice: CellLattice
     samples: Layer
     origin: str
 
@@ -33,7 +34,7 @@ class Ground:
 def above_ground(surface: Source, dtm: Source | None, ground: Ground | None = None) -> Source:
     """`surface` with its first band measured from `dtm`, and where that ends from `ground`, by default a filter's."""
     if ground is None:
-        lattice = Lattice.near(surface.footprint)
+        lattice = CellLattice.near(surface.footprint)
         ground = Ground(lattice, filtered_ground(_elevations(surface, lattice)), "estimated by a ground filter")
     return _AboveGround(surface, ground if dtm is None else _given_ground(dtm, surface, ground))
 
@@ -52,7 +53,7 @@ def checked_height(height: Source) -> Source:
     return above_ground(height, None)
 
 
-def _elevations(source: Source, lattice: Lattice) -> Layer:
+def _elevations(source: Source, lattice: CellLattice) -> Layer:
     def read(window: Window) -> Cells:
         pixels = source.read(lattice.geobox(window))
         return np.where(pixels.valid & _is_elevation(pixels.values[0]), pixels.values[0], np.float32("nan"))
@@ -66,15 +67,14 @@ def _is_elevation(values: Cells) -> np.ndarray:
 
 def _given_ground(dtm: Source, surface: Source, otherwise: Ground) -> Ground:
     lattice = otherwise.lattice
-    given, needed = (source.footprint.to_crs(lattice.crs) for source in (dtm, surface))
+    given, needed = (project(source.footprint, lattice.crs) for source in (dtm, surface))
     if not given.intersects(needed):
-        extents = [", ".join(f"{edge:.0f}" for edge in area.boundingbox) for area in (given, needed)]
         raise InputError(
-            f"{dtm.label} ({extents[0]}) does not overlap {surface.label} ({extents[1]}). "
-            "Give a DTM of the same place, or leave --dtm out."
+            f"{dtm.label} ({extent_text(dtm.footprint)}) does not overlap {surface.label} "
+            f"({extent_text(surface.footprint)}). Give a DTM of the same place, or leave --dtm out."
         )
     read = _elevations(dtm, lattice)
-    beyond = needed - given.buffer((2 * dtm.resolution + 2) * lattice.step, join_style="mitre")
+    beyond = needed - given.buffer((2 * dtm.resolution + 2) * lattice.step)
     if beyond.is_empty:
         return Ground(lattice, read, f"from {dtm.label}")
     logger.warning("%s covers only part of %s. Elsewhere the ground is %s.", dtm.label, surface.label, otherwise.origin)
@@ -92,7 +92,7 @@ def _given_ground(dtm: Source, surface: Source, otherwise: Ground) -> Ground:
 class _AboveGround:
     def __init__(self, surface: Source, ground: Ground) -> None:
         self._surface, self._ground = surface, ground
-        self._area = surface.footprint.to_crs(ground.lattice.crs)
+        self._area = project(surface.footprint, ground.lattice.crs)
         self.label: str = surface.label
         self.crs: CRS = surface.crs
         self.footprint: Geometry = surface.footprint

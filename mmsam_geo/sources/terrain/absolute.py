@@ -6,7 +6,7 @@ from odc.geo import Geometry
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.sources.source import Source
-from mmsam_geo.sources.terrain.cells import Lattice
+from mmsam_geo.sources.terrain.cells import CellLattice
 
 _WINDOWS = 9
 _SIZE = 32  # cells
@@ -33,7 +33,7 @@ def ground_level(source: Source) -> float | None:
 
 
 def _sample_grids(source: Source) -> list[GeoBox]:
-    lattice = Lattice.near(source.footprint).with_cell(max(_CELL, source.resolution))
+    lattice = CellLattice.near(source.footprint).with_cell(max(_CELL, source.resolution))
     area = source.footprint.to_crs(lattice.crs).geom
     parts = shapely.get_parts(area)
     left, bottom, right, top = area.bounds

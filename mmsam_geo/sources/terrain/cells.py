@@ -16,6 +16,7 @@ from PIL import Image
 from rasterio.warp import Resampling, reproject
 
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.ground import LONLAT, metres_per_unit, project
 
 Cells = NDArray[np.float32]
 """Values by row and column, with or without a leading axis of bands. NaN is void."""
@@ -67,22 +68,22 @@ Layer = Callable[[Window], Cells]
 
 
 @dataclass(frozen=True)
-class Lattice:
+class CellLattice:
     """Cells of `cell` metres, counted from the origin of a projected CRS."""
 
     crs: CRS
     cell: float = 1.0
 
     @classmethod
-    def near(cls, place: Geometry) -> "Lattice":
+    def near(cls, place: Geometry) -> "CellLattice":
         """Metre cells in the CRS of `place`, or in its UTM zone if that CRS does not measure the ground."""
         crs = place.crs
         assert crs is not None
-        if crs.geographic or "Pseudo-Mercator" in crs.proj.name or "Web_Mercator" in crs.proj.name:
-            return cls(CRS.utm(place.centroid.to_crs("EPSG:4326")))
-        return cls(crs)
+        centre = place.centroid
+        scale = metres_per_unit(crs, *centre.coords[0]) / crs.proj.axis_info[0].unit_conversion_factor
+        return cls(CRS.utm(centre.to_crs(LONLAT)) if crs.geographic or abs(scale - 1) > 0.02 else crs)
 
-    def with_cell(self, cell: float) -> "Lattice":
+    def with_cell(self, cell: float) -> "CellLattice":
         return replace(self, cell=cell)
 
     @cached_property
@@ -99,7 +100,7 @@ class Lattice:
         return box(left, -bottom, right, -top, self.crs)
 
     def window(self, area: Geometry) -> Window:
-        left, bottom, right, top = (edge / self.step for edge in area.to_crs(self.crs).boundingbox)
+        left, bottom, right, top = (edge / self.step for edge in project(area, self.crs).boundingbox)
         return Window(math.floor(left), math.floor(-top), math.ceil(right), math.ceil(-bottom))
 
     def resample(self, layer: Layer, grid: GeoBox) -> Cells:
@@ -129,11 +130,18 @@ class Lattice:
 
     def pieces(self, grid: GeoBox, footprint: Geometry) -> Iterator[tuple[slice, slice]]:
         """The parts of `grid` that meet `footprint` (in this CRS), each over few enough cells to resample."""
-        todo = [(0, grid.height, 0, grid.width)]
+        assert grid.crs is not None
+        hull = project(footprint.envelope, grid.crs)
+        if hull.is_empty:
+            return
+        x, y = ~grid.affine @ tuple(np.array(hull.exterior.coords).T)
+        held = Window(math.floor(x.min()), math.floor(y.min()), math.ceil(x.max()), math.ceil(y.max()))
+        shared = held.padded(1).overlap(Window(0, 0, grid.width, grid.height))
+        todo = [(shared.top, shared.bottom, shared.left, shared.right)] if shared else []
         while todo:
             top, bottom, left, right = todo.pop()
-            extent = grid[top:bottom, left:right].extent.to_crs(self.crs)
-            if not extent.is_valid or not extent.intersects(footprint):
+            extent = project(grid[top:bottom, left:right].extent, self.crs)
+            if not extent.intersects(footprint):
                 continue
             if math.prod(self.window(extent).shape) <= _MOST_CELLS:
                 yield slice(top, bottom), slice(left, right)
