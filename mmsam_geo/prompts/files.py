@@ -81,4 +81,4 @@ def _read_layer(path: Path, layer: str, where: str | None) -> pd.DataFrame:
     key = info["fid_column"] or ""
     if key.lower() not in UNNAMED_KEYS and key not in frame:
         frame.insert(0, key, frame.index)
-    return frame
+    return frame.reset_index(drop=True)
