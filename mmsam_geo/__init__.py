@@ -1,1 +1,29 @@
 """Building footprints from remote-sensing data, with SAM and sensor fusion."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mmsam_geo.errors import InputError
+
+if TYPE_CHECKING:
+    from mmsam_geo.batch import segment_tiles
+    from mmsam_geo.scene import Scene
+    from mmsam_geo.segmenter import Building, Segmenter
+    from mmsam_geo.teach import train
+
+__all__ = ["Building", "InputError", "Scene", "Segmenter", "segment_tiles", "train"]
+
+_HOMES = {
+    "segment_tiles": "batch",
+    "Scene": "scene",
+    "Building": "segmenter",
+    "Segmenter": "segmenter",
+    "train": "teach",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that importing the package is instant."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,1 +1,1 @@
-
+"""From a scene and prompts to outlines: encode, fuse, decode."""

@@ -1,1 +1,1 @@
-
+"""From logits to outlines, and from outlines to footprints."""

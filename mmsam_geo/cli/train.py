@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mmsam_geo.cli.options import source_options
+from mmsam_geo.models.spec import TUNINGS
+from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES
+
+
+@click.command()
+@source_options
+@click.option(
+    "--scene",
+    "folders",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A scene's folder; may be repeated. The sources, boxes and masks are then named within each folder.",
+)
+@click.option("--boxes", metavar="FILE", help="Any footprint layer; only its bounds are used.  [default: proposed]")
+@click.option("--masks", metavar="FILE", help="Correct outlines. The decoder and the detector learn from them too.")
+@click.option("--complete", is_flag=True, help="The masks hold every building in the scene.")
+@click.option("--model", metavar="NAME|FOLDER", help="The model to start from.")
+@click.option("--minutes", type=float, help="The time to take.  [default: 10]")
+@click.option("--steps", type=int, help="The steps to take, for a result that the seed reproduces.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--recipe", type=click.Choice(RECIPES), default=RECIPES[0], show_default=True)
+@click.option("--tuning", type=click.Choice(TUNINGS), default=TUNINGS[0], show_default=True, help="For new adapters.")
+@click.option("--loss", type=click.Choice(EMBEDDING_LOSSES), default="l2", show_default=True, help="On embeddings.")
+@click.option("-o", "--output", type=Path, metavar="FOLDER", required=True, help="The model folder to write.")
+@click.option("--overwrite", is_flag=True, help="Replace a model that is already there.")
+def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple[Path, ...], **options: Any) -> None:
+    """Teach a model a new sensor, or your own buildings."""
+    from mmsam_geo.teach import train
+
+    scenes: Any = sources
+    if folders:
+        scenes = _within(folders, sources)
+        options |= {name: [str(f / options[name]) for f in folders] for name in ("boxes", "masks") if options[name]}
+    trained = train(scenes, **options, **scene_options)
+    click.echo(f"{trained.report}\nWrote {trained.folder}")
+
+
+def _within(folders: tuple[Path, ...], sources: dict[str, Any]) -> list[dict[str, list[Path]]]:
+    """In each folder, the sources that it has: the names may be globs."""
+    patterns = {sensor: [given] if isinstance(given, str) else given for sensor, given in sources.items()}
+    if any(Path(pattern).anchor for group in patterns.values() for pattern in group):
+        raise click.UsageError("With --scene, name the sources relative to the folder, such as --rgb rgb.tif.")
+    found = [{s: sorted(p for name in names for p in f.glob(name)) for s, names in patterns.items()} for f in folders]
+    for sensor, names in patterns.items():
+        if not any(scene[sensor] for scene in found):
+            raise click.UsageError(f"{names[0]}: is in none of the scene folders. Check the name given for {sensor}.")
+    return [{sensor: paths for sensor, paths in scene.items() if paths} for scene in found]

@@ -1,0 +1,116 @@
+"""Encoding a scene's tiles, and decoding prompts on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from affine import Affine
+from numpy.typing import NDArray
+from odc.geo.geobox import GeoBox
+
+from mmsam_geo.inference.parts import Part, Runtime
+from mmsam_geo.inference.routing import route
+from mmsam_geo.inference.runtime import open_runtime
+from mmsam_geo.models.decoding import batches
+from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
+from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.pixels import Pixels
+from mmsam_geo.polygons.trace import trace
+from mmsam_geo.scene import Scene
+from mmsam_geo.scene.tiles import Tile
+
+BATCH = 4
+BOX_SLACK = 0.03
+"""An outline may pass its box by this share of the box's size."""
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A tile's fused features. With no data in the tile it has no sensors and no levels."""
+
+    tile: Tile
+    levels: list[NDArray[np.float16]]
+    valid: dict[str, NDArray[np.float32]]
+    """By sensor, the share of each 4 px that it saw."""
+    weights: dict[str, NDArray[np.float32]]
+    """By sensor, the gate's weight in each 16 px."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What one prompt gave, in the grid's CRS. With no sensors, the prompt was outside the data."""
+
+    geometry: shapely.MultiPolygon | None = None
+    score: float = float("nan")
+    sensors: tuple[str, ...] = ()
+
+
+class Engine:
+    """A scene and a model. Tiles and prompts are in pixels of `grid`. Safe to use from any thread."""
+
+    def __init__(self, scene: Scene, spec: ModelSpec, runtime: Runtime | None = None) -> None:
+        self.scene, self.spec = scene, spec
+        self.grid: GeoBox = scene.grid
+        self.encoders = route(spec, scene.sensors)
+        self.runtime = runtime or open_runtime(spec)
+
+    def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
+        """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
+        window = tile.window(self.grid)
+        features, valid = [], {}
+        for sensor, encoder in self.encoders.items():
+            pixels = self.scene.read(sensor, window)
+            if pixels.valid.any():
+                image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
+                before_run()
+                features.append(self.runtime.run(Part("encode", (encoder,), tile.size), [image.values[None]]))
+                valid[sensor] = _share_valid(pixels)
+        if len(valid) < 2:
+            alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
+            return Embedding(tile, features[0] if features else [], valid, alone)
+        inputs = [np.stack(list(valid.values()))[None], *(level for levels in features for level in levels)]
+        *levels, weights = self.runtime.run(Part("fuse", tuple(valid)), inputs)
+        return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)))
+
+    def outline(self, embedding: Embedding, prompts: Sequence[Prompt]) -> list[Outline]:
+        tile, cells = embedding.tile, embedding.tile.size // CELL
+        local = [prompt.within(tile.x, tile.y, tile.scale) for prompt in prompts]
+        sensors = [_seen_by(embedding, prompt) for prompt in local]
+        seen = [index for index, names in enumerate(sensors) if names]
+        placement = tile.window(self.grid).affine
+        outlines = [Outline()] * len(prompts)
+        for batch in batches([local[index] for index in seen], cells, BATCH):
+            windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
+            results = self.runtime.run(Part("decode"), [*windows, batch.points, batch.labels, batch.origins])
+            for member, origin, logits, scores in zip(batch.members, batch.origins, *results, strict=True):
+                index = seen[member]
+                best = self._candidate(local[index], scores)
+                transform = placement @ Affine(LOGIT, 0, float(origin[0]), 0, LOGIT, float(origin[1]))
+                geometry = trace(logits[best], transform, _limit(local[index], placement))
+                outlines[index] = Outline(geometry, float(np.clip(scores[best], 0, 1)), sensors[index])
+        return outlines
+
+    def _candidate(self, prompt: Prompt, scores: NDArray[np.float32]) -> int:
+        """One click could mean a tile, a roof or a block, unless the decoder knows buildings. SAM then offers three."""
+        ambiguous = prompt.box is None and len(prompt.clicks) == 1 and not self.spec.tuned_decoder
+        return 1 + int(scores[1:].argmax()) if ambiguous else 0
+
+
+def _share_valid(pixels: Pixels) -> NDArray[np.float32]:
+    rows = sum(pixels.valid[start::LOGIT].view(np.uint8) for start in range(LOGIT))
+    return np.divide(sum(rows[:, start::LOGIT] for start in range(LOGIT)), LOGIT**2, dtype=np.float32)
+
+
+def _seen_by(embedding: Embedding, prompt: Prompt) -> tuple[str, ...]:
+    x0, y0, x1, y1 = (prompt.anchor // LOGIT).clip(0).astype(int)
+    return tuple(sensor for sensor, valid in embedding.valid.items() if valid[y0 : y1 + 1, x0 : x1 + 1].any())
+
+
+def _limit(prompt: Prompt, placement: Affine) -> shapely.Polygon | None:
+    if prompt.box is None:
+        return None
+    low, high = prompt.anchor.reshape(2, 2)
+    clicked_outside = (prompt.anchor != prompt.box).any()
+    slack = (high - low) * (0.5 if clicked_outside else BOX_SLACK)
+    return shapely.box(*(placement @ tuple(low - slack)), *(placement @ tuple(high + slack)))

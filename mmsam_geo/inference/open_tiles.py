@@ -1,0 +1,114 @@
+"""Encoded tiles kept in memory for one prompt after another, and encoded ahead of the prompts."""
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.engine import Embedding, Engine
+from mmsam_geo.inference.parts import Interrupted
+from mmsam_geo.models.prompting import Prompt
+from mmsam_geo.scene.tiles import Tile, plan_tiles
+
+logger = logging.getLogger(__name__)
+KEPT = 48
+"""Tiles in memory, at 9 MB each."""
+AHEAD = 24
+
+
+class OpenTiles:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._kept: OrderedDict[Tile, Embedding] = OrderedDict()
+        self._ahead: list[Tile] = []
+        self._urgent = 0
+        self._state = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def embeddings(self) -> list[Embedding]:
+        with self._state:
+            return list(self._kept.values())
+
+    def holding(self, prompt: Prompt) -> Embedding:
+        """A kept tile that serves the prompt, the one that it is most central in; else a new, small one."""
+        [(own, _)] = plan_tiles([prompt.extent])
+        centre = prompt.extent.reshape(2, 2).mean(0)
+        with self._state:
+            serving = [tile for tile in self._kept if tile.scale == own.scale and tile.holds(prompt.extent)]
+        return self.get(min(serving, key=lambda tile: _off_centre(tile, *centre), default=own))
+
+    def get(self, tile: Tile) -> Embedding:
+        with self._state:
+            if tile in self._kept:
+                self._kept.move_to_end(tile)
+                return self._kept[tile]
+        with self._first_in_line():
+            return self._keep(self._engine.encode(tile))
+
+    def prefetch(self, tiles: Sequence[Tile]) -> None:
+        """Encode these in the background, in order, in place of any asked for earlier."""
+        with self._state:
+            self._ahead = [tile for tile in tiles[:AHEAD] if tile not in self._kept]
+            if self._ahead and not self._thread:
+                self._thread = threading.Thread(target=self._work_ahead, name="mmsam_geo prefetch")
+                self._thread.start()
+
+    def close(self) -> None:
+        self.prefetch([])
+        with self._first_in_line():
+            thread = self._thread
+        if thread:
+            thread.join()
+        with self._state:
+            self._kept.clear()
+
+    @contextmanager
+    def _first_in_line(self) -> Iterator[None]:
+        with self._state:
+            self._urgent += 1
+            if self._thread and self._thread.ident:
+                self._engine.runtime.interrupt(self._thread.ident)
+        try:
+            yield
+        finally:
+            with self._state:
+                self._urgent -= 1
+                self._state.notify_all()
+
+    def _keep(self, embedding: Embedding) -> Embedding:
+        with self._state:
+            self._kept[embedding.tile] = embedding
+            if len(self._kept) > KEPT:
+                self._kept.popitem(last=False)
+        return embedding
+
+    def _give_way(self) -> None:
+        if self._urgent:
+            raise Interrupted
+
+    def _next(self) -> Tile | None:
+        with self._state:
+            self._state.wait_for(lambda: not self._urgent)
+            self._ahead = [tile for tile in self._ahead if tile not in self._kept]
+            if self._ahead and threading.main_thread().is_alive():
+                return self._ahead[0]
+            self._thread = None
+            return None
+
+    def _work_ahead(self) -> None:
+        while tile := self._next():
+            try:
+                self._keep(self._engine.encode(tile, self._give_way))
+            except Interrupted:
+                continue
+            except InputError as error:  # A prompt on that tile will raise it to someone who can act on it.
+                logger.debug("Not encoded ahead: %s", error)
+                with self._state:
+                    self._ahead = [other for other in self._ahead if other != tile]
+
+
+def _off_centre(tile: Tile, x: float, y: float) -> float:
+    half = tile.size * tile.scale / 2
+    return max(abs(x - tile.x - half), abs(y - tile.y - half)) - half

@@ -1,0 +1,92 @@
+"""Compiled graphs on the CPU. Once they are in the cache, neither torch nor transformers is imported."""
+
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmsam_geo.cache import cached_folder, digest
+from mmsam_geo.inference.parts import Interrupted, Part
+from mmsam_geo.models.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from mmsam_geo.models.network import Network
+
+# Importing openvino reports to Google Analytics through this package. Without it, openvino uses a stub.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+logger = logging.getLogger(__name__)
+PACKAGE = Path(__file__).parent.parent
+
+
+class OpenVinoRuntime:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec, self._core = spec, openvino.Core()
+        abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        reduced = "BF16" in abilities and os.environ.get("MMSAM_GEO_PRECISION") != "float32"
+        self._precision = "bf16" if reduced else "f32"
+        definition = [
+            path.read_bytes() for path in sorted([*PACKAGE.glob("models/*.py"), PACKAGE / "inference/graphs.py"])
+        ]
+        processor = self._core.get_property("CPU", "FULL_DEVICE_NAME"), abilities
+        self.fingerprint = digest(spec.fingerprint(), definition, openvino.get_version(), processor, self._precision)
+        self._compiled: dict[Part, Any] = {}
+        self._running: dict[int, Any] = {}
+        self._loading = threading.Lock()
+
+    def load(self, part: Part) -> Any:
+        if part not in self._compiled:
+            with self._loading:
+                if part not in self._compiled:
+                    folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part))
+                    blob = openvino.Tensor(np.fromfile(folder / "graph.blob", np.uint8), shared_memory=True)
+                    self._compiled[part] = self._core.import_model(blob, "CPU", self._settings(part)), blob
+        return self._compiled[part][0]
+
+    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+        request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
+        try:
+            return list(request.infer(list(inputs), share_inputs=True).to_tuple())
+        except RuntimeError as error:
+            if threading.get_ident() not in self._running:
+                raise Interrupted from error
+            raise
+        finally:
+            self._running.pop(threading.get_ident(), None)
+
+    def interrupt(self, thread: int) -> None:
+        if request := self._running.pop(thread, None):
+            request.cancel()
+
+    def _settings(self, part: Part) -> dict[str, Any]:
+        # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
+        precision = "f32" if part.kind == "decode" else self._precision
+        threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
+        return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
+
+    @cached_property
+    def _network(self) -> "Network":
+        logger.info("Preparing %s for this processor. This is done once, and takes up to a minute.", self._spec.name)
+        from mmsam_geo.models.network import Network
+
+        return Network(self._spec)
+
+    def _compile(self, part: Part, folder: Path) -> None:
+        network = self._network
+        from mmsam_geo.inference.graphs import Graph
+
+        with warnings.catch_warnings(action="ignore"):
+            program, shapes = Graph(network, part).export()
+            model = openvino.convert_model(program)
+        model.reshape(dict(enumerate(map(openvino.PartialShape, shapes))))
+        compiled = self._core.compile_model(model, "CPU", self._settings(part))
+        (folder / "graph.blob").write_bytes(compiled.export_model().getbuffer())

@@ -1,0 +1,41 @@
+"""The contract between the engine and whatever runs the network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of the network that runs as one graph. Feature levels go in and come out as float16.
+
+    - encode: one sensor's image of `size` pixels a side -> its levels
+    - fuse: validity, then each sensor's levels -> the fused levels, then the sensors' weights
+    - decode: windows of the levels, points, labels, origins -> logits, scores
+    - detect: the levels -> the detector's logits
+    """
+
+    kind: Literal["encode", "fuse", "decode", "detect"]
+    sensors: tuple[str, ...] = ()
+    size: int = 0
+
+
+class Interrupted(Exception):
+    """The run was abandoned for more urgent work."""
+
+
+class Runtime(Protocol):
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the same inputs could give other outputs."""
+
+    def load(self, part: Part) -> object:
+        """Get the part ready now, rather than at its first run."""
+
+    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+        """Safe to call from any thread."""
+
+    def interrupt(self, thread: int) -> None:
+        """If that thread is in a long `run`, end it with `Interrupted`."""

@@ -1,0 +1,24 @@
+"""The choice of runtime."""
+
+import os
+import platform
+import shutil
+
+from mmsam_geo.inference.parts import Runtime
+from mmsam_geo.models.spec import ModelSpec
+
+
+def open_runtime(spec: ModelSpec) -> Runtime:
+    """torch on a GPU, else compiled graphs. torch takes seconds to import, so it is asked only where a GPU is likely."""
+    asked = os.environ.get("MMSAM_GEO_DEVICE")
+    likely = shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if (asked or likely) and asked != "cpu":
+        from mmsam_geo.models.devices import pick_device
+
+        if (device := pick_device()).type != "cpu":
+            from mmsam_geo.inference.torch_runtime import TorchRuntime
+
+            return TorchRuntime(spec, device)
+    from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
+
+    return OpenVinoRuntime(spec)

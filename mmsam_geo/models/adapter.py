@@ -1,0 +1,56 @@
+"""One sensor's encoder: the frozen SAM with its own patch embedding and a light tuning (the paper's UCMT)."""
+
+from copy import deepcopy
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from mmsam_geo.models.backbone import Encoder, Levels
+from mmsam_geo.models.spec import AdapterSpec
+from mmsam_geo.models.tuning import TUNE_BLOCK
+
+RGB_MEAN, RGB_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN, STD = 0.45, 0.225
+
+
+class SensorEncoder(nn.Module):
+    """Without an adapter this is SAM's own RGB encoder.
+
+    A new adapter gives what SAM gives for the false colour `mixing @ bands`, where `mixing` is (3, bands).
+    """
+
+    def __init__(self, stock: Encoder, adapter: AdapterSpec | None = None, mixing: Tensor | None = None) -> None:
+        super().__init__()
+        self.normalisation = adapter.normalisation if adapter else "scene"
+        self.mean = nn.Buffer(torch.tensor(MEAN if adapter else RGB_MEAN).view(-1, 1, 1))
+        self.std = nn.Buffer(torch.tensor(STD if adapter else RGB_STD).view(-1, 1, 1))
+        self.encoder = stock
+        if adapter:
+            shared = {id(tensor): tensor for tensor in chain(stock.parameters(), stock.buffers())}
+            self.encoder = deepcopy(stock, shared)
+            self.encoder.patches = _patches(stock.patches, torch.zeros(3, adapter.bands) if mixing is None else mixing)
+            for block in self.encoder.blocks:
+                TUNE_BLOCK[adapter.tuning](block)
+
+    def forward(self, image: Tensor) -> Levels:
+        """`image` is (batch, bands, height, width), in about 0..1."""
+        if self.normalisation == "z-score":
+            centred = image - image.mean((2, 3), keepdim=True)
+            return self.encoder(centred / (centred.square().mean((2, 3), keepdim=True).sqrt() + 1e-6))
+        if self.normalisation == "log-min-max":
+            logs = torch.log1p(image - image.amin((2, 3), keepdim=True))
+            return self.encoder(logs / (logs.amax((2, 3), keepdim=True) + 1e-6))
+        return self.encoder((image - self.mean) / self.std)
+
+
+@torch.no_grad()
+def _patches(rgb: nn.Conv2d, mixing: Tensor) -> nn.Conv2d:
+    assert rgb.bias is not None
+    mean, std = torch.tensor(RGB_MEAN), torch.tensor(RGB_STD)
+    weight = rgb.weight.cpu()
+    patches = deepcopy(rgb)
+    patches.in_channels = mixing.shape[1]
+    patches.weight = nn.Parameter(torch.einsum("ochw,cb->obhw", weight, mixing * STD / std[:, None]).contiguous())
+    patches.bias = nn.Parameter(rgb.bias.cpu() + weight.sum((2, 3)) @ ((mixing.sum(1) * MEAN - mean) / std))
+    return patches

@@ -1,0 +1,53 @@
+"""What the rest of the product needs from a SAM, whichever generation it is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+Levels = list[Tensor]
+"""Feature maps, (batch, channels, height, width), from fine to coarse. The last has one cell per 16 px."""
+
+
+class Encoder(nn.Module, ABC):
+    """A frozen image encoder. Adapters replace its `patches`, and each block's `attn.qkv` or `mlp`."""
+
+    channels: ClassVar[tuple[int, ...]]
+    patches: nn.Conv2d
+    blocks: nn.ModuleList
+
+    @abstractmethod
+    def forward(self, image: Tensor) -> Levels:
+        """Encode a standardised image, (batch, bands, height, width), with sides that are multiples of 32."""
+
+
+class Decoder(nn.Module, ABC):
+    """The prompt encoder and mask decoder, on any window of the features."""
+
+    frequencies: Tensor
+    """SAM's random Fourier basis, (2, 128)."""
+    label_embeddings: Tensor
+    """(5, 256), in the order of `Label`."""
+
+    def forward(self, levels: Levels, points: Tensor, labels: Tensor, origins: Tensor) -> tuple[Tensor, Tensor]:
+        """Decode one prompt per window.
+
+        `points` (batch, n, 2) are x, y in pixels of the tile, `labels` (batch, n) their `Label`, and `origins`
+        (batch, 2) each window's corner in the tile. Returns the logits of SAM's four candidate masks, (batch, 4,
+        height, width) at one per 4 px, and their predicted IoU, (batch, 4).
+        """
+        rows, columns = (torch.arange(n, device=points.device) * 16.0 + 8 for n in levels[-1].shape[2:])
+        cells = torch.stack([columns[None] + 0 * rows[:, None], rows[:, None] + 0 * columns[None]], -1)
+        positions = self._fourier(cells + origins[:, None, None]).permute(0, 3, 1, 2)
+        tokens = self._fourier(points + 0.5) * (labels[..., None] > 0) + self.label_embeddings[labels]
+        return self.predict(levels, positions, tokens)
+
+    def _fourier(self, pixels: Tensor) -> Tensor:
+        # Not a matrix product: mixed precision would round it, and the angles need all of float32.
+        angles = 2 * torch.pi * ((pixels[..., None] / 512 - 1) * self.frequencies).sum(-2)
+        return torch.cat([angles.sin(), angles.cos()], -1)
+
+    @abstractmethod
+    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and predicted IoU, from the cells' positional encoding and the embedded prompt."""

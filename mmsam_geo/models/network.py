@@ -1,0 +1,111 @@
+"""A whole model: an encoder per sensor, the gates, the decoder and the detector."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmsam_geo.models.adapter import SensorEncoder
+from mmsam_geo.models.backbone import Decoder, Encoder, Levels
+from mmsam_geo.models.detector import Detector
+from mmsam_geo.models.gate import Gate
+from mmsam_geo.models.spec import WEIGHTS, AdapterSpec, ModelSpec, damaged
+from mmsam_geo.models.stock import fetch
+
+
+class Network(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.stock, self.decoder = _load_backbone(spec.backbone)
+        self.spec = replace(spec, adapters={})
+        self.encoders = nn.ModuleList([SensorEncoder(self.stock)])
+        self.gates: Any = nn.ModuleList()
+        self.detector = Detector(self.stock.channels) if spec.finds else None
+        for sensor, adapter in spec.adapters.items():
+            self.add_adapter(sensor, adapter)
+        if spec.folder:
+            self._load(spec.folder / WEIGHTS)
+        self.eval().requires_grad_(False)
+
+    def add_adapter(self, sensor: str, adapter: AdapterSpec, mixing: Tensor | None = None) -> None:
+        """Give a sensor a new adapter, and a slot in the gates if it has none."""
+        self.spec = replace(self.spec, adapters={**self.spec.adapters, sensor: adapter})
+        encoder, slot = SensorEncoder(self.stock, adapter, mixing), self.spec.sensors.index(sensor)
+        if slot < len(self.encoders):
+            self.encoders[slot] = encoder
+        else:
+            self.encoders.append(encoder)
+            widened = [gate.widened() for gate in self.gates]
+            self.gates = nn.ModuleList(widened or [Gate(channels, 2) for channels in self.stock.channels])
+
+    def encoder(self, sensor: str) -> nn.Module:
+        return self.encoders[self.spec.sensors.index(sensor)]
+
+    def takes(self, sensor: str, bands: int) -> bool:
+        return sensor == "rgb" or (sensor in self.spec.adapters and self.spec.adapters[sensor].bands == bands)
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.frequencies.device
+
+    def adapter_parameters(self, sensor: str) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+        """Those of the sensor's patch embedding, and those that tune its blocks."""
+        encoder: Any = self.encoder(sensor).encoder
+        frozen = set(self.stock.parameters())
+        return list(encoder.patches.parameters()), [p for p in encoder.blocks.parameters() if p not in frozen]
+
+    def fuse(self, sensors: Sequence[str], features: Sequence[Levels], valid: Tensor) -> tuple[Levels, Tensor]:
+        """The fused levels, and the sensors' weights at the coarsest. `valid` is (batch, sensors, ...) at 4 px."""
+        if len(sensors) == 1:
+            return features[0], torch.ones_like(features[0][-1][:, :1])
+        slots = [self.spec.sensors.index(sensor) for sensor in sensors]
+        fused = []
+        for depth, (gate, level) in enumerate(zip(self.gates, zip(*features, strict=True), strict=True)):
+            step = 4 >> (len(self.gates) - 1 - depth)
+            result, weights = gate(slots, level, functional.avg_pool2d(valid, step))
+            fused.append(result)
+        return fused, weights
+
+    def learned(self) -> dict[str, nn.Parameter]:
+        """The parameters that are not stock SAM's, by their names in the model folder."""
+        frozen = {*self.stock.parameters(), *(() if self.spec.tuned_decoder else self.decoder.parameters())}
+        return {name: parameter for name, parameter in self.named_parameters() if parameter not in frozen}
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: parameter.detach().cpu().clone() for name, parameter in self.learned().items()}
+
+    @torch.no_grad()
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        learned = self.learned()
+        if {n: p.shape for n, p in learned.items()} != {n: w.shape for n, w in weights.items()}:
+            raise ValueError("its tensors are not those of this model")
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise ValueError("it holds values that are not finite")
+        for name, parameter in learned.items():
+            parameter.copy_(weights[name])
+
+    def save(self, folder: Path, training: dict[str, Any]) -> None:
+        (folder / WEIGHTS).write_bytes(save({name: tensor.half() for name, tensor in self.snapshot().items()}))
+        self.spec.write(folder, training)
+
+    def _load(self, path: Path) -> None:
+        try:
+            self.restore(load_file(path))
+        except (OSError, SafetensorError, ValueError) as error:
+            raise damaged(path, error) from error
+
+
+def _load_backbone(name: str) -> tuple[Encoder, Decoder]:
+    folder = fetch(name)
+    try:
+        from mmsam_geo.models.sam2 import load_sam2
+
+        return load_sam2(folder)
+    except (OSError, SafetensorError, ValueError, RuntimeError) as error:
+        raise damaged(folder, error) from error

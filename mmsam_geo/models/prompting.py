@@ -1,0 +1,67 @@
+"""Prompts as the decoder takes them, and the window of the features that each one needs. No torch is needed."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+CELL = 16
+"""Pixels per cell of the coarsest features."""
+LOGIT = 4
+"""Pixels per logit."""
+WINDOW_SIDES = (8, 12, 16, 24, 32, 48, 64)
+"""In cells. Few sizes, so that prompts batch and compiled kernels are reused."""
+CLICK_REACH = 192
+"""How far, in pixels, a building may extend from the clicks of a prompt with no box."""
+
+
+class Label(IntEnum):
+    PADDING = 0
+    EXCLUDE = 1
+    INCLUDE = 2
+    TOP_LEFT = 3
+    BOTTOM_RIGHT = 4
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One building, in pixels: a box (x0, y0, x1, y1), clicks (x, y, 1 to include or 0 to exclude), or both."""
+
+    box: NDArray[np.float64] | None
+    clicks: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 3)))
+
+    @property
+    def anchor(self) -> NDArray[np.float64]:
+        """The bounds of the box and the included clicks: what is known to be on the building."""
+        corners = self.clicks[self.clicks[:, 2] > 0, :2]
+        if self.box is not None:
+            corners = np.vstack([corners, self.box.reshape(2, 2)])
+        return np.concatenate([corners.min(0), corners.max(0)])
+
+    @property
+    def extent(self) -> NDArray[np.float64]:
+        """The bounds that the building is expected to stay in."""
+        return self.anchor + np.array([-1, -1, 1, 1]) * (CLICK_REACH if self.box is None else 0)
+
+    def within(self, x: float, y: float, scale: float = 1) -> "Prompt":
+        """The same prompt in an image whose corner is at x, y and whose pixels are `scale` times as large."""
+        box = None if self.box is None else (self.box - [x, y, x, y]) / scale
+        return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1])
+
+    def tokens(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Points, (n, 2), and their labels, (n,)."""
+        points = [self.clicks[:, :2], np.zeros((1, 2))]
+        labels = [*np.where(self.clicks[:, 2] > 0, Label.INCLUDE, Label.EXCLUDE), Label.PADDING]
+        if self.box is not None:
+            points, labels = [self.anchor.reshape(2, 2), *points], [Label.TOP_LEFT, Label.BOTTOM_RIGHT, *labels]
+        return np.vstack(points).astype(np.float32), np.array(labels, np.int64)
+
+    def window(self, cells: int) -> tuple[int, int, int]:
+        """Column, row and side, in cells, of the square to decode, in features that are `cells` across."""
+        low, high = self.extent.reshape(2, 2) / CELL
+        size = float((high - low).max())
+        needed = size + 2 * max(2.0, size / 4)
+        side = min(cells, next((side for side in WINDOW_SIDES if side >= needed), cells))
+        column, row = np.clip(np.round((low + high - side) / 2), 0, cells - side).astype(int)
+        return int(column), int(row), side

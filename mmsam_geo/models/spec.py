@@ -1,0 +1,96 @@
+"""The model folder: `model.json` describes what `weights.safetensors` adds to a stock SAM. No torch is needed."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmsam_geo.cache import digest, file_stamp
+from mmsam_geo.errors import InputError
+from mmsam_geo.models.stock import STOCK, local_copy
+
+FORMAT = 1
+MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
+SHIPPED = Path(__file__).parent.parent / "weights"
+DEFAULT_MODEL = "buildings"
+TUNINGS = ("lora", "adaptformer", "vpt")
+NORMALISATIONS = ("scene", "z-score", "log-min-max")
+
+
+@dataclass(frozen=True)
+class AdapterSpec:
+    bands: int
+    tuning: str = "lora"
+    normalisation: str = "scene"
+    """`scene` takes the pixels as read; the others are the paper's, per tile."""
+
+    def __post_init__(self) -> None:
+        if self.tuning not in TUNINGS or self.normalisation not in NORMALISATIONS or not 0 < self.bands <= 4096:
+            raise ValueError(f"unknown adapter {self}")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    backbone: str
+    adapters: dict[str, AdapterSpec] = field(default_factory=dict)
+    tuned_decoder: bool = False
+    finds: tuple[str, ...] = ()
+    """The sensors from which its detector has learnt to find buildings."""
+    folder: Path | None = None
+
+    @property
+    def sensors(self) -> tuple[str, ...]:
+        """In the order of the encoders and of the gate's channels. SAM itself serves RGB."""
+        return tuple(dict.fromkeys(["rgb", *self.adapters]))
+
+    def fingerprint(self) -> str:
+        """Changes whenever the model could give another result."""
+        files = [self.folder / MANIFEST, self.folder / WEIGHTS] if self.folder else []
+        own_sam = local_copy(self.backbone)
+        sam = [file_stamp(path) for path in sorted(own_sam.iterdir())] if own_sam else STOCK[self.backbone]
+        return digest(sam, *(hashlib.sha256(path.read_bytes()).digest() for path in files))
+
+    def write(self, folder: Path, training: dict[str, Any]) -> None:
+        content = {"format": FORMAT, **asdict(self), "training": training}
+        del content["name"], content["folder"]
+        (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def find_model(model: str | os.PathLike[str] | None) -> ModelSpec:
+    """The model of that name, or in that folder. A `Path` is always a folder."""
+    model = model or DEFAULT_MODEL
+    shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}"))
+    if model in STOCK:
+        return ModelSpec(str(model), str(model))
+    folder = SHIPPED / model if model in shipped else Path(model).expanduser()
+    if not ((folder / MANIFEST).is_file() and (folder / WEIGHTS).is_file()):
+        raise InputError(
+            f"{model}: not a model. Give a folder that `mmsam-geo train` wrote, with {MANIFEST} and {WEIGHTS} in it, "
+            f"or one of: {', '.join([*shipped, *STOCK])}."
+        )
+    try:
+        return _read(folder.resolve())
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(folder / MANIFEST, error) from error
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0].rstrip(".:")
+    return InputError(f"{path}: damaged ({cause}). Restore it from a copy, or download or train the model again.")
+
+
+def _read(folder: Path) -> ModelSpec:
+    content = json.loads((folder / MANIFEST).read_bytes())
+    if content["format"] > FORMAT:
+        raise InputError(
+            f"{folder}: this model has format {content['format']}, from a newer release. Upgrade mmsam-geo."
+        )
+    if content["backbone"] not in STOCK:
+        raise ValueError(f"unknown backbone {content['backbone']}")
+    adapters = {sensor: AdapterSpec(**adapter) for sensor, adapter in content["adapters"].items()}
+    return ModelSpec(
+        folder.name, content["backbone"], adapters, content["tuned_decoder"], tuple(content["finds"]), folder
+    )

@@ -1,0 +1,38 @@
+"""The zero contour of a mask's logits, as a polygon."""
+
+from itertools import pairwise
+
+import numpy as np
+import shapely
+from affine import Affine
+from contourpy import FillType, contour_generator
+from numpy.typing import NDArray
+
+LEAST_PART = 0.1
+"""A detached part stays if it has this share of the largest part's area."""
+LEAST_HOLE = 6.0
+"""In cells of the logits. Smaller holes are chimneys and skylights."""
+
+
+def trace(
+    logits: NDArray[np.float32], transform: Affine, limit: shapely.Polygon | None = None
+) -> shapely.MultiPolygon | None:
+    """Where the logits are positive, within `limit`. `transform` places the corners of their cells on the map."""
+    rows, columns = (np.r_[0, np.arange(count) + 0.5, count] for count in logits.shape)
+    contours = contour_generator(columns, rows, np.pad(logits, 1, "edge"), fill_type=FillType.OuterOffset)
+    matrix = np.array(transform.column_vectors)
+    least_hole = LEAST_HOLE * abs(transform.determinant)
+    parts = []
+    for points, offsets in zip(*contours.filled(0, np.inf), strict=True):
+        placed = points @ matrix[:2] + matrix[2]  # type: ignore[operator]
+        shell, *holes = (placed[start:end] for start, end in pairwise(offsets))  # type: ignore[arg-type]
+        parts.append(shapely.Polygon(shell, [hole for hole in holes if shapely.Polygon(hole).area >= least_hole]))
+    shape = shapely.make_valid(shapely.MultiPolygon(parts), method="structure", keep_collapsed=False)
+    return main_parts(shape if limit is None else shape & limit)
+
+
+def main_parts(shape: shapely.Geometry) -> shapely.MultiPolygon | None:
+    """The shape without its specks, or None if it has no area."""
+    parts = shapely.get_parts(shape)
+    areas = shapely.area(parts)
+    return shapely.MultiPolygon(list(parts[areas >= LEAST_PART * areas.max()])) if areas.any() else None

@@ -1,0 +1,113 @@
+"""Training as users call it: files in, a model folder out."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.models.network import Network
+from mmsam_geo.models.spec import MANIFEST, WEIGHTS, ModelSpec, find_model
+from mmsam_geo.outputs.picture import save_panels
+from mmsam_geo.prompts import LayerLike, read_polygons
+from mmsam_geo.scene import Scene, SourceLike
+from mmsam_geo.training import report, trainer, workers
+from mmsam_geo.training.datasets.scenes import Place, read_places
+from mmsam_geo.training.samples import TrainingData
+from mmsam_geo.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+TABLE, PICTURE = "report.txt", "report.png"
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    folder: Path
+    before: dict[str, float]
+    after: dict[str, float]
+    """Mean IoU on held-out ground, by sensor and for their fusion."""
+    improved: bool
+    """If not, `folder` holds the starting model."""
+    report: str
+
+
+def train(
+    sources: Mapping[str, SourceLike] | Sequence[Mapping[str, SourceLike]],
+    output: str | os.PathLike[str],
+    boxes: LayerLike | None = None,
+    masks: LayerLike | None = None,
+    *,
+    complete: bool = False,
+    model: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> TrainedModel:
+    """Teach `model` the sensors in `sources`, or with `masks` the user's buildings, and write it to `output`.
+
+    For several scenes, give a list of `sources` and a list of as many `boxes` or `masks`. `complete` says that the
+    masks hold every building in the scene. The other keywords are those of `Settings` and of `Scene.open`.
+    """
+    settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
+    spec = find_model(model)
+    if boxes is not None and masks is not None:
+        raise InputError("Give boxes or masks, not both: the masks' own bounds are the boxes.")
+    layers: Any = boxes if masks is None else masks
+    scenes = [sources] if isinstance(sources, Mapping) else sources
+    layers = [layers] * len(scenes) if isinstance(sources, Mapping) or layers is None else layers
+    with _work_folder(Path(output), overwrite) as work:
+        places = []
+        for scene_sources, layer in zip(scenes, layers, strict=True):
+            scene = Scene.open(scene_sources, **options)
+            placing = {"to_crs": scene.grid.crs, "default_crs": scene.crs, "crs": options.get("crs")}
+            shapes = np.array(read_polygons(layer, **placing).geometry)
+            places.append(Place(scene, shapes, masks is not None, complete and masks is not None))
+        return _run(spec, read_places(places, settings.seed), settings, work, Path(output))
+
+
+def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, output: Path) -> TrainedModel:
+    result = trainer.train(spec, data, settings, work)
+    table = report.summary(result, data)
+    if not result.improved:
+        table += f"\nTraining did not help, so this is {spec.name} unchanged. Give it more minutes or more buildings."
+    if workers.rank() == 0:
+        record = {"from": spec.name, "masks": data.has_masks, "improved": result.improved, **asdict(settings)}
+        (result.network if result.improved else Network(spec)).save(work, record)
+        (work / TABLE).write_text(table + "\n", encoding="utf-8")
+        save_panels(work / PICTURE, report.panels(result, data))
+        output.mkdir(exist_ok=True)
+        for name in (WEIGHTS, MANIFEST, TABLE, PICTURE):
+            (work / name).replace(output / name)
+    return TrainedModel(output, result.before.scores, result.after.scores, result.improved, table)
+
+
+@contextmanager
+def _work_folder(output: Path, overwrite: bool) -> Iterator[Path]:
+    """A folder beside the output for checkpoints. It outlives a run that is stopped, and no other."""
+    taken = [name for name in (MANIFEST, WEIGHTS, TABLE, PICTURE) if (output / name).exists()]
+    if output.is_file() or (taken and not overwrite):
+        remedy = "Name a folder" if output.is_file() else "Name another folder, or pass --overwrite"
+        raise InputError(f"{output}: already exists. {remedy}.")
+    work = output.resolve().with_name(f".{output.resolve().name}.training")
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        with FileLock(work / f"{workers.rank()}.lock", timeout=0):
+            yield work
+    except Timeout:
+        raise InputError(f"{output}: another run is training into it. Wait for it, or name another folder.") from None
+    except OSError as error:
+        raise InputError(
+            f"{output}: cannot be written ({error.strerror}). Make room, or name another folder."
+        ) from error
+    except InputError:
+        if not any(work.glob("*.checkpoint")):
+            shutil.rmtree(work, ignore_errors=True)
+        raise
+    if workers.rank() == 0:
+        shutil.rmtree(work, ignore_errors=True)

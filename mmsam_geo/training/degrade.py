@@ -1,0 +1,65 @@
+"""Other cameras, poor data, cloud and change, imitated, so that the gate learns which sensor to trust."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmsam_geo.training.samples import Views
+
+POOR_SHARE, SPOILT_SHARE = 0.2, 0.25
+
+
+def degrade(views: Views, rng: np.random.Generator, spoiling: bool) -> Views:
+    noise = torch.Generator().manual_seed(int(rng.integers(2**31)))
+    images = {sensor: _vary(image, sensor == "rgb", rng) for sensor, image in views.images.items()}
+    valid, spoilt = dict(views.valid), set()
+    victim = "rgb" if "rgb" in images and rng.random() < 0.7 else str(rng.choice(list(images)))
+    chance = rng.random()
+    if chance < POOR_SHARE:
+        images[victim] = _worsen(images[victim], rng, noise)
+    elif chance < POOR_SHARE + SPOILT_SHARE and spoiling and len(images) > 1:
+        images[victim], valid[victim] = _spoil(images[victim], valid[victim], victim == "rgb", rng, noise)
+        spoilt.add(victim)
+    images = {sensor: image * valid[sensor] for sensor, image in images.items()}
+    return replace(views, images=images, valid=valid, spoilt=frozenset(spoilt))
+
+
+def _vary(image: Tensor, colour: bool, rng: np.random.Generator) -> Tensor:
+    def factor(spread: float, bands: int = 1) -> Tensor:
+        return torch.tensor(np.exp(rng.normal(0, spread, (len(image), bands, 1, 1))), dtype=torch.float32)
+
+    if not colour:
+        return image * factor(0.1)
+    if rng.random() < 0.15:
+        image = image[:, rng.permutation(3).tolist()]
+    grey = image.mean(1, keepdim=True)
+    image = (grey + (image - grey) * factor(0.35)).clamp(0, 1)
+    return (image ** factor(0.2) * factor(0.12) * factor(0.04, 3)).clamp(0, 1)
+
+
+def _worsen(image: Tensor, rng: np.random.Generator, noise: torch.Generator, most: float = 3.5) -> Tensor:
+    """A coarser, noisier sensor."""
+    coarse = functional.interpolate(image, scale_factor=1 / rng.uniform(1.3, most), mode="bilinear", antialias=True)
+    coarse = coarse + rng.uniform(0, 0.03) * torch.randn(coarse[:, :1].shape, generator=noise)
+    return functional.interpolate(coarse, image.shape[2:], mode="bilinear")
+
+
+def _spoil(
+    image: Tensor, valid: Tensor, colour: bool, rng: np.random.Generator, noise: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    def field(cells: int) -> Tensor:
+        coarse = torch.randn(len(image), 1, cells, cells, generator=noise)
+        return functional.interpolate(coarse, image.shape[2:], mode="bicubic")
+
+    cover = torch.sigmoid((field(3) + 0.2 * field(12) + rng.uniform(0, 2)) * rng.uniform(3, 20))
+    kind = rng.choice(["cloud", "dark", "blurred", "void"], p=[0.25, 0.25, 0.4, 0.1] if colour else [0, 0.6, 0.2, 0.2])
+    if kind == "void":
+        return image, valid * (cover < 0.5)
+    if kind == "blurred":  # and displaced, as roofs are in a photo that leans
+        return _worsen(image, rng, noise, 8).roll(rng.integers(-7, 8, 2).tolist(), (2, 3)), valid
+    # Dark is deep shadow in a photo, and in an older survey a building that was not there yet.
+    hidden = image * rng.uniform(0, 0.1) if kind == "dark" else rng.uniform(0.7, 1) + 0.03 * field(8) + 0.03 * image
+    return image + (hidden - image) * cover, valid

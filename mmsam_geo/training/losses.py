@@ -1,0 +1,59 @@
+"""The losses. Each returns one value per item of the batch, unless it says otherwise."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmsam_geo.models.backbone import Levels
+from mmsam_geo.models.prompting import LOGIT
+from mmsam_geo.training.samples import UNKNOWN
+
+CORE_MARGIN = 3
+"""Pixels between a building's wall and its core."""
+
+
+def embedding_loss(levels: Levels, targets: Levels, valid: Tensor, kind: str) -> Tensor:
+    """The paper's embedding unification, summed over the levels, where `valid`, (batch, 1, ...), is 1. A scalar."""
+    total = []
+    for level, target in zip(levels, targets, strict=True):
+        level, target = level.float(), target.float()
+        if kind == "cosine":
+            error = 1 - functional.cosine_similarity(level, target)[:, None]
+        else:
+            error = (level - target).abs().pow(2 if kind == "l2" else 1).mean(1, keepdim=True)
+        weight = functional.adaptive_avg_pool2d(valid, error.shape[2:])
+        total.append((error * weight).sum() / weight.sum().clamp(min=1))
+    return torch.stack(total).sum()
+
+
+def mask_loss(logits: Tensor, targets: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Binary cross-entropy plus dice, on (batch, height, width)."""
+    weight = torch.ones_like(targets) if weight is None else weight
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, weight, reduction="none")
+    found, targets = logits.sigmoid() * weight, targets * weight
+    dice = 1 - (2 * (found * targets).sum((1, 2)) + 1) / ((found + targets).sum((1, 2)) + 1)
+    return entropy.mean((1, 2)) + dice
+
+
+def overlap(logits: Tensor, targets: Tensor) -> Tensor:
+    """IoU."""
+    found = logits > 0
+    shared = (found * targets).sum((1, 2))
+    return shared / (found.sum((1, 2)) + targets.sum((1, 2)) - shared).clamp(min=1e-6)
+
+
+def detection_loss(logits: Tensor, ids: Tensor) -> Tensor:
+    """For the detector's two maps, where the ground is known. A scalar."""
+    ids = ids[:, None].float()
+    highest, lowest = (sign * _widen(sign * ids) for sign in (1, -1))
+    maps = torch.cat([ids > 0, (ids > 0) & (highest == lowest), ids != UNKNOWN], 1)
+    building, core, known = functional.avg_pool2d(maps.float(), LOGIT).unbind(1)
+    # The whole batch is one image for dice, which an empty crop would otherwise dominate.
+    pooled = (torch.stack(pair).flatten(1, 2) for pair in (logits.float().unbind(1), (building, core), (known, known)))
+    return mask_loss(*pooled).mean()
+
+
+def _widen(image: Tensor) -> Tensor:
+    side = 2 * CORE_MARGIN + 1
+    image = functional.max_pool2d(image, (side, 1), 1, (CORE_MARGIN, 0))
+    return functional.max_pool2d(image, (1, side), 1, (0, CORE_MARGIN))

@@ -1,0 +1,146 @@
+"""The default recipe: small, varied crops, and a loss on outlines rather than on embeddings alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmsam_geo.models.backbone import Levels
+from mmsam_geo.models.detector import Detector
+from mmsam_geo.models.network import Network
+from mmsam_geo.models.prompting import LOGIT
+from mmsam_geo.models.spec import AdapterSpec
+from mmsam_geo.training import workers
+from mmsam_geo.training.crops import random_crop
+from mmsam_geo.training.degrade import degrade
+from mmsam_geo.training.forward import decode, fuse, unbatch, windows
+from mmsam_geo.training.frozen import FrozenFeatures
+from mmsam_geo.training.loop import Phase
+from mmsam_geo.training.losses import detection_loss, embedding_loss, mask_loss, overlap
+from mmsam_geo.training.samples import TrainingData, Views, stack
+from mmsam_geo.training.settings import Settings
+from mmsam_geo.training.targets import draw_prompts
+
+SMALL_CROPS, LARGE_CROPS, LARGE_SHARE = (4, 224), (1, 448), 0.25
+"""Count and side. Multiples of 224 fill SAM's attention windows with no padding."""
+PROMPTS_PER_STEP = 12
+REUSES, REUSE_GAP = 3, 48
+"""Where RGB is frozen, each batch comes round again with new prompts, so its features are computed once."""
+EMBEDDING_WEIGHT = 0.1
+TUNING_RATE, PATCH_RATE, GATE_RATE, DECODER_RATE, DETECTOR_RATE = 3e-3, 5e-4, 1e-3, 1e-4, 2e-3
+
+
+def prepare(network: Network, data: TrainingData, settings: Settings) -> list[str]:
+    """Add what the data can teach, and return the sensors whose adapters will be trained."""
+    taught = [sensor for sensor in data.false_colour if sensor != "rgb" or data.has_masks]
+    for sensor in taught:
+        mixing, adapter = data.false_colour[sensor], network.spec.adapters.get(sensor)
+        if not adapter or adapter.bands != mixing.shape[1]:
+            network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning), mixing)
+    if data.has_masks:
+        network.detector = network.detector or Detector(network.stock.channels)
+        finds = tuple(dict.fromkeys([*network.spec.finds, *taught]))
+        network.spec = replace(network.spec, tuned_decoder=True, finds=finds)
+    return taught
+
+
+def phases(network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> list[Phase]:
+    lessons = _Lessons(network, data, taught, settings)
+    phase = partial(Phase, warm_up=0.04, clip=1.0)
+    adapters = [
+        rate for sensor in taught for rate in _adapter_rates(network, sensor, data.false_colour[sensor].shape[1])
+    ]
+    gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
+    if data.has_masks:
+        assert network.detector is not None
+        heads = [
+            (list(network.decoder.parameters()), DECODER_RATE),
+            (list(network.detector.parameters()), DETECTOR_RATE),
+        ]
+        return [phase("Tuning", [*adapters, *gates, *heads], partial(lessons.losses, fusing=True), 1.0)]
+    transfer = phase("UCMT", adapters, partial(lessons.losses, fusing=False), 0.3 if gates else 1.0)
+    return [
+        transfer,
+        *([phase("WMMF", [*adapters, *gates], partial(lessons.losses, fusing=True), 0.7)] if gates else []),
+    ]
+
+
+def _adapter_rates(network: Network, sensor: str, bands: int) -> list[tuple[list[nn.Parameter], float]]:
+    patches, tuning = network.adapter_parameters(sensor)
+    # Adam moves every weight alike, and neighbouring bands are alike, so their steps add up.
+    return [(patches, PATCH_RATE / bands), (tuning, TUNING_RATE)]
+
+
+class _Lessons:
+    def __init__(self, network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> None:
+        self._network, self._data, self._taught, self._settings = network, data, taught, settings
+        self._frozen = FrozenFeatures(2e8)
+        # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
+        samples = data.train if isinstance(data.train, list) else []
+        self._weights = np.array([sample.weight for sample in samples] or [1.0] * len(data.train))
+        self._suites = np.array(["+".join(sample.images) for sample in samples] or [""] * len(data.train))
+
+    def losses(self, step: int, fusing: bool) -> Iterator[Tensor]:
+        network, seeds = self._network, [self._settings.seed, workers.rank(), fusing]
+        reusing = set(self._data.false_colour) != set(self._taught)
+        number = step // (REUSES * REUSE_GAP) * REUSE_GAP + step % REUSE_GAP if reusing else step
+        views = self._views(np.random.default_rng([*seeds, 0, number]), fusing).to(network.device)
+        features = {
+            sensor: self._frozen.encode(network.encoder(sensor), image, (sensor, fusing, number))
+            for sensor, image in views.images.items()
+        }
+        rng = np.random.default_rng([*seeds, 1, step])
+        alone = [sensor for sensor in features if sensor in self._taught and sensor not in views.spoilt]
+        choices = [features[sensor] for sensor in alone]
+        if fusing and len(features) > 1:
+            choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(1, len(alone))
+        losses = self._outline_losses(choices, views, rng)
+        if network.detector is not None and self._data.has_masks:
+            distinct = {id(levels): levels for levels in choices}.values()
+            losses += [detection_loss(network.detector(levels), views.ids) / len(distinct) for levels in distinct]
+        elif "rgb" in features and not views.spoilt:
+            for sensor in alone:
+                shared = views.valid["rgb"] * views.valid[sensor]
+                distance = embedding_loss(features[sensor], features["rgb"], shared, self._settings.loss)
+                losses.append(EMBEDDING_WEIGHT * distance)
+        if losses:
+            yield torch.stack(losses).sum()
+
+    def _views(self, rng: np.random.Generator, spoiling: bool) -> Views:
+        count, side = LARGE_CROPS if rng.random() < LARGE_SHARE else SMALL_CROPS
+        suite = rng.choice(self._suites, p=self._weights / self._weights.sum())
+        weights = self._weights * (self._suites == suite)
+        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
+        return degrade(stack([random_crop(self._data.train[int(i)], side, rng) for i in chosen]), rng, spoiling)
+
+    def _outline_losses(self, choices: Sequence[Levels], views: Views, rng: np.random.Generator) -> list[Tensor]:
+        """Each prompt is decoded from one of the choices of features, in turn."""
+        by_crop, turn = [unbatch(levels) for levels in choices], int(rng.integers(2**16))
+        drawn = defaultdict(list)
+        for crop, ids in enumerate(views.ids if choices else []):
+            for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), rng):
+                turn += 1
+                drawn["features"].append(by_crop[turn % len(choices)][crop])
+                drawn["prompts"].append(prompt)
+                drawn["targets"].append(functional.avg_pool2d((ids == number)[None].float(), LOGIT)[0])
+        losses = []
+        for batch, logits, scores in decode(self._network, drawn["features"], drawn["prompts"]):
+            targets = windows(batch, drawn["targets"], LOGIT)
+            loss = mask_loss(logits[:, 0], targets)
+            if self._data.has_masks:
+                loss = loss + 0.5 * (scores[:, 0] - overlap(logits[:, 0].detach(), targets)).abs()
+            losses.append(2 * loss.sum() / PROMPTS_PER_STEP)
+        return losses
+
+
+def _some(sensors: list[str], views: Views, rng: np.random.Generator) -> list[str]:
+    """All the sensors, or at times all but one, so that the gate serves every subset."""
+    if len(sensors) > 2 and not views.spoilt and rng.random() < 0.5:
+        kept = rng.choice(len(sensors), rng.integers(2, len(sensors)), replace=False)
+        return [sensors[index] for index in sorted(kept)]
+    return sensors

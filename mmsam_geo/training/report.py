@@ -1,0 +1,44 @@
+"""What a run ends with: a short table and a picture."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mmsam_geo.training.samples import TrainingData
+from mmsam_geo.training.trainer import Result
+
+OUTLINE = (255, 224, 0)
+PANEL = 512
+
+
+def summary(result: Result, data: TrainingData) -> str:
+    truth = "your masks" if data.has_masks else "the starting model's zoomed-in outlines"
+    width = max(map(len, ["sensors", *result.after.scores]))
+    lines = [f"Mean IoU on held-out ground, against {truth}:", f"  {'sensors':{width}}  before  after"]
+    for name, score in result.after.scores.items():
+        lines.append(f"  {name:{width}}  {result.before.scores[name]:6.1f}  {score:5.1f}")
+    lines.append("Steps: " + ", ".join(f"{phase} {count}" for phase, count in result.steps.items()))
+    return "\n".join(lines)
+
+
+def panels(result: Result, data: TrainingData) -> dict[str, Image.Image]:
+    """Each sensor before and after training, and their fusion, on a piece of the held-out ground."""
+    sample = result.example
+    centre = np.median(sample.boxes.reshape(-1, 2), 0)
+    x, y = np.clip(centre - PANEL / 2, 0, max(0, sample.side - PANEL)).astype(int)
+    crop = (..., slice(y, y + PANEL), slice(x, x + PANEL))
+    pictures = {}
+    for name in result.after.example:
+        shown = name.split("+")[0]
+        image = torch.einsum("cb,bhw->chw", data.false_colour[shown], sample.images[shown][crop].float())
+        for moment, assessment in (("before", result.before), ("after", result.after)):
+            pictures[f"{name}, {moment}"] = _outlined(image, assessment.example[name][crop])
+    return pictures
+
+
+def _outlined(image: Tensor, ids: Tensor) -> Image.Image:
+    pixels = (image.clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy()
+    edges = torch.stack([ids != ids.roll(shift, axis) for axis in (0, 1) for shift in (-1, 1)]).any(0)
+    pixels[edges.numpy()] = OUTLINE
+    return Image.fromarray(pixels)

@@ -1,0 +1,56 @@
+"""Pseudo-labels: the starting model's own outlines, taken with more care than a single pass can afford."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from mmsam_geo.models.network import Network
+from mmsam_geo.models.prompting import Prompt
+from mmsam_geo.training.crops import crop
+from mmsam_geo.training.forward import decode, encode, enlarge, unbatch
+from mmsam_geo.training.samples import UNKNOWN, Sample
+
+SIDE, FILL, MOST_ZOOM = 224, 0.65, 4.0
+"""Each box is outlined on its own crop, which it fills to this share."""
+TEMPERATURE = 0.05
+"""A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
+
+
+@torch.no_grad()
+def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], late: Callable[[], bool]) -> Sample:
+    """The sample with an outline for each box, or for the first few if it gets late."""
+    ids = torch.where(torch.stack(list(sample.valid.values())).any(0), 0, UNKNOWN).short()
+    areas = torch.full(ids.shape, torch.inf)
+    for index, box in enumerate(sample.boxes):
+        if index and late():
+            return replace(sample, ids=ids, boxes=sample.boxes[:index])
+        x0, y0, x1, y1 = np.round(box).clip(0, sample.side).astype(int)
+        if x1 > x0 and y1 > y0:
+            logits = _outline(network, sample, np.array([x0, y0, x1, y1], np.float64), false_colour)
+            won = (logits > 0) & (areas[y0:y1, x0:x1] > logits.numel())  # A smaller box lies on top of a larger one.
+            ids[y0:y1, x0:x1][won], areas[y0:y1, x0:x1][won] = index + 1, logits.numel()
+    return replace(sample, ids=ids)
+
+
+def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_colour: Mapping[str, Tensor]) -> Tensor:
+    """Logits on the pixels of the box: a mean over sensors and over turns, in which the surer sensor counts more."""
+    size = box[2:] - box[:2]
+    step = max(size.max() / (FILL * SIDE), 1 / MOST_ZOOM)
+    views = crop(sample, (box[:2] + box[2:]) / 2, np.eye(2) * step, SIDE).to(network.device)
+    prompt = Prompt(np.concatenate([SIDE - size / step, SIDE + size / step]) / 2)
+    x0, y0, x1, y1 = np.round(prompt.anchor).astype(int) + np.array([0, 0, 1, 1])
+    maps, scores = [], []
+    for sensor, image in views.images.items():
+        features = unbatch(encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour))
+        [(_, logits, score)] = decode(network, features, [prompt, prompt])
+        upright, turned = enlarge(logits[:, 0])
+        maps.append((upright + turned.flip(0, 1))[y0:y1, x0:x1] / 2)
+        scores.append(score[:, 0].mean() * views.valid[sensor][0, 0, y0:y1, x0:x1].mean())
+    weights = (torch.stack(scores) / TEMPERATURE).softmax(0)
+    mean = (torch.stack(maps) * weights[:, None, None]).sum(0)
+    return functional.interpolate(mean[None, None], size[::-1].astype(int).tolist(), mode="bilinear")[0, 0].cpu()
