@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from mmsam_geo.cli import main
+from mmsam_geo.synthetic import make_town
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,9 @@ def data():
 def run():
     """Run the command line in this process; anything but a clean exit or a message is raised."""
     return lambda *arguments: CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def town(tmp_path_factory):
+    """The synthetic town, with RGB and a DSM in different CRSs. Tests share it, so none may change its files."""
+    return make_town(tmp_path_factory.mktemp("town"))
