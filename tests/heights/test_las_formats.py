@@ -92,3 +92,14 @@ def test_heights_agree_with_the_points(data, name, crs, z_unit):
     assert np.percentile(pixels.values[0][held], 90) == pytest.approx(
         np.percentile(expected[held], 90), rel=0.15, abs=0.5
     )
+
+
+def test_filter_finds_the_ground_of_a_real_hillside(data, tmp_path):
+    path = data / "scenes/dordogne/points.laz"
+    cloud = laspy.read(path)
+    cloud.classification[:] = 0
+    cloud.write(tmp_path / "unclassified.las")
+    sources = [open_lidar([p], "height", crs=CRS(2154), candidates=[]) for p in (path, tmp_path / "unclassified.las")]
+    grid = GeoBox.from_geopolygon(sources[0].footprint, resolution=0.5)
+    classified, filtered = (source.read(grid).values for source in sources)
+    assert np.abs(filtered - classified).mean() < 0.25

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.sources.terrain.cells import Cells, Layer, Window
+from mmsam_geo.sources.terrain.interpolation import box_mean, fill_voids
 
 _BLOCK = 512  # metres
 _CONTEXT = 256  # metres round a block
 _CELL = 2  # metres; the filter sees the lowest of each 2 by 2 metre cells
-_HOUSE, _WAREHOUSE = 17, 145  # widest windows, in the filter's cells
-_SLOPE = 0.15
+_HEDGE, _HOUSE, _WAREHOUSE = 9, 17, 145  # widest windows, in the filter's cells
+_STEEP, _GENTLE = 0.15, 0.03  # slopes that the filter allows the ground
+_TREND = 5  # cells; the radius of the lie of the land, beyond which the brows of real slopes are shaved
 _TOLERANCE = 0.4  # metres above the ground that still count as ground
 _STOREY = 2.3  # metres
 _WALL = 1.2  # metres of second difference
@@ -57,21 +59,38 @@ def _bare_earth(surface: Cells) -> Cells:
 
 
 def _is_ground(surface: Cells) -> NDArray[np.bool_]:
-    from dsm2dtm.algorithm import progressive_morphological_filter
     from scipy import ndimage
 
     ring = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
     around = ndimage.minimum_filter(np.nan_to_num(surface, nan=np.inf), footprint=ring)
     known = ~np.isnan(surface) & ~(np.isfinite(around) & (surface < around - _PIT))
-    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
-    filled = surface[tuple(nearest)]
+    filled = _nearest(surface, known)
+    without_houses = _opened(filled, 3, _HOUSE, _STEEP)
+    raised = without_houses - _opened(without_houses, 2 * _HOUSE - 1, _WAREHOUSE, _STEEP) > _STOREY
+    ground = known & (filled - without_houses < _TOLERANCE) & ~_walled(without_houses, raised, known)
+    for _ in range(2 if ground.any() else 0):
+        ground &= _is_low(np.where(ground, surface, np.float32("nan")))
+    return np.asarray(ground)
 
-    def opened(cells: Cells, first: int, last: int) -> Cells:
-        return np.asarray(progressive_morphological_filter(cells, np.inf, first, last, _SLOPE * _CELL, 0.2, _STOREY))
 
-    without_houses = opened(filled, 3, _HOUSE)
-    raised = without_houses - opened(without_houses, 2 * _HOUSE - 1, _WAREHOUSE) > _STOREY
-    return known & (filled - without_houses < _TOLERANCE) & ~_walled(without_houses, raised, known)
+def _is_low(ground: Cells) -> NDArray[np.bool_]:
+    """A stricter pass with the lie of the land taken out. It drops hedges and the blurred feet of walls."""
+    rough = fill_voids(ground)
+    rough = _nearest(rough, ~np.isnan(rough))
+    relief = rough - box_mean(np.pad(rough, _TREND, mode="reflect", reflect_type="odd"), _TREND)
+    return relief - _opened(relief, 3, _HEDGE, _GENTLE) < _TOLERANCE / 2
+
+
+def _nearest(cells: Cells, known: NDArray[np.bool_]) -> Cells:
+    from scipy.ndimage import distance_transform_edt
+
+    return cells[tuple(distance_transform_edt(~known, return_distances=False, return_indices=True))]
+
+
+def _opened(cells: Cells, first: int, last: int, slope: float) -> Cells:
+    from dsm2dtm.algorithm import progressive_morphological_filter
+
+    return np.asarray(progressive_morphological_filter(cells, np.inf, first, last, slope * _CELL, 0.1, _STOREY))
 
 
 def _walled(surface: Cells, raised: NDArray[np.bool_], known: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -92,4 +111,4 @@ def _walled(surface: Cells, raised: NDArray[np.bool_], known: NDArray[np.bool_])
     is_object = (total(raised & known, patches) > 0.6 * area) & ((area < _BROAD) | (rim > 1.5 * np.sqrt(area)))
     is_object[0] = False
     objects = is_object[patches]
-    return np.asarray(objects | (wall & (raised | ndimage.binary_dilation(objects, iterations=2))))
+    return np.asarray(objects | (wall & (raised | ndimage.maximum_filter(objects, 7))))
