@@ -1,20 +1,28 @@
 """The sources of one place, read by window."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyproj
 import shapely
 from odc.geo.geobox import GeoBox
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.scene.alignment import COARSEST_PIXEL, ShiftField
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
 from mmsam_geo.sources.ground import crs_name, project, stated_crs
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.sensors import SourceLike, open_sources
 from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.stored import Values
+
+if TYPE_CHECKING:
+    import xarray
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +41,10 @@ class Scene:
         self.footprints = {sensor: project(source.footprint, self.grid.crs).geom for sensor, source in sources.items()}
         self.coverage = shapely.union_all(list(self.footprints.values()))
         self._normalise = {sensor: normaliser(sensor, source) for sensor, source in sources.items()}
-        logger.info(
-            "Reading %s at %g m per pixel in %s.", " + ".join(sources), self.resolution, crs_name(self.grid.crs)
-        )
+        self.shifts = self._shift_fields() if align else {}
+        self._reopen: Callable[[], Scene] = partial(Scene, sources, resolution=resolution, align=align)
+        name = crs_name(self.grid.crs)
+        logger.info("Reading %s at %g m per pixel in %s.", " + ".join(sources), self.resolution, name)
 
     @classmethod
     def open(
@@ -52,15 +61,63 @@ class Scene:
         `crs` is for sources that state none. `bands` picks a source's bands, counting from 1.
         """
         opened = open_sources(sources, None if crs is None else stated_crs(crs), bands or {})
-        return cls(opened, resolution=resolution, align=align)
+        scene = cls(opened, resolution=resolution, align=align)
+        scene._reopen = partial(cls.open, dict(sources), crs=crs, resolution=resolution, align=align, bands=bands)
+        return scene
+
+    def __reduce__(self) -> tuple[Callable[[], "Scene"], tuple[()]]:
+        """A scene travels to another process as the arguments that opened it."""
+        return self._reopen, ()
 
     def read(self, sensor: str, window: GeoBox) -> Pixels:
-        """Co-registered values in about 0..1, for any window in the grid's CRS."""
-        pixels = self.sources[sensor].read(window)
-        values = self._normalise[sensor](pixels.values)
-        values *= pixels.valid
-        return Pixels(values, pixels.valid)
+        """Co-registered values in about 0..1, for any north-up window in the grid's CRS."""
+        return self._normalised(sensor, self._co_registered(sensor, window))
+
+    def read_unaligned(self, sensor: str, window: GeoBox) -> Pixels:
+        """Like `read`, but where the files' own georeferencing places the pixels."""
+        return self._normalised(sensor, self.sources[sensor].read(window))
+
+    def read_physical(self, sensor: str, window: GeoBox) -> Values:
+        """Co-registered metres, decibels or digital numbers, with NaN in the voids."""
+        pixels = self._co_registered(sensor, window)
+        return np.where(pixels.valid, pixels.values, np.float32("nan"))
 
     def false_colour(self, sensor: str, pixels: Pixels) -> Pixels:
         """Three bands in 0..1 from what `read` gave."""
         return Pixels(np.clip(pixels.values[false_colour_bands(self.sources[sensor].bands)], 0, 1), pixels.valid)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """`read_physical` of the whole grid as a lazy Dataset, with a variable for each sensor."""
+        try:
+            from mmsam_geo.scene.dataset import lazy_dataset
+        except ModuleNotFoundError as error:
+            raise InputError(f"to_xarray needs {error.name}. Run: pip install 'mmsam-geo[xarray]'") from error
+        return lazy_dataset(
+            self.grid, {name: source.bands for name, source in self.sources.items()}, self.read_physical
+        )
+
+    def _co_registered(self, sensor: str, window: GeoBox) -> Pixels:
+        read = self.sources[sensor].read
+        return self.shifts[sensor].read(read, window) if sensor in self.shifts else read(window)
+
+    def _normalised(self, sensor: str, pixels: Pixels) -> Pixels:
+        values = self._normalise[sensor](pixels.values)
+        values *= pixels.valid
+        return Pixels(values, pixels.valid)
+
+    def _shift_fields(self) -> dict[str, ShiftField]:
+        fields = {}
+        for sensor, source in self.sources.items():
+            overlap = self.footprints[sensor] & self.footprints[self.reference]
+            resolution = max(source.resolution, self.sources[self.reference].resolution)
+            if sensor != self.reference and overlap.area and resolution <= COARSEST_PIXEL:
+                reference, moving = (partial(self._picture, name) for name in (self.reference, sensor))
+                fields[sensor] = ShiftField(source.label, reference, moving, overlap, self.grid, resolution)
+        return fields
+
+    def _picture(self, sensor: str, window: GeoBox) -> Pixels:
+        """What is matched: three colours, or the first band of a sensor that has none."""
+        pixels = self.read_unaligned(sensor, window)
+        return (
+            self.false_colour(sensor, pixels) if sensor in ("rgb", "hsi") else Pixels(pixels.values[:1], pixels.valid)
+        )

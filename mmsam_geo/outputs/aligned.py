@@ -1,0 +1,119 @@
+"""A co-registered scene on disk: the stack of its bands, the shifts, and a picture of before and after."""
+
+import csv
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from PIL import Image
+
+from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, resolved
+from mmsam_geo.outputs.geotiff import write_cog
+from mmsam_geo.outputs.picture import draw_outlines, save_panels
+from mmsam_geo.pixels import Pixels
+from mmsam_geo.progress import progress
+from mmsam_geo.scene import Scene
+from mmsam_geo.scene.alignment import Shift
+from mmsam_geo.sources.ground import LONLAT
+
+logger = logging.getLogger(__name__)
+
+PANEL = 512  # pixels
+
+
+def check_aligned(path: Path, overwrite: bool) -> None:
+    for target in _targets(path):
+        check_file(target, overwrite)
+
+
+def write_aligned(scene: Scene, path: Path, overwrite: bool) -> tuple[Path, Path, Path]:
+    """Returns the stack, the table of shifts and the picture."""
+    stack, table, picture = _targets(path)
+    shifts = {sensor: _estimate_all(scene, sensor) for sensor in scene.sensors if sensor != scene.reference}
+    bands = [f"{sensor}: {band}" for sensor, source in scene.sources.items() for band in source.bands]
+    write_cog(stack, scene.grid, bands, partial(_read_stack, scene), overwrite=overwrite)
+    _write_table(table, shifts, overwrite)
+    panels = {caption: panel for sensor in shifts for caption, panel in _panels(scene, sensor, shifts[sensor]).items()}
+    save_panels(picture, panels or {scene.reference: _backdrop(scene, _window(scene, scene.reference, None))})
+    return stack, table, picture
+
+
+def _targets(path: Path) -> tuple[Path, Path, Path]:
+    stack = resolved(path)
+    return stack, stack.with_suffix(".shifts.csv"), stack.with_suffix(".before-after.png")
+
+
+def _estimate_all(scene: Scene, sensor: str) -> list[Shift]:
+    if sensor not in scene.shifts:
+        logger.info("%s: no shift is estimated (--no-align, or the data is too coarse).", sensor)
+        return []
+    field, shifts = scene.shifts[sensor], []
+    regions = field.regions()
+    with progress(f"Matching {sensor}", len(regions), "regions") as advance:
+        for region in regions:
+            shifts.append(field.shift(*region))
+            advance()
+    moved, certain = sum(shift.applied for shift in shifts), sum(shift.certain for shift in shifts)
+    logger.info(
+        "%s: regions moved: %d, in place: %d, unclear: %d.", sensor, moved, certain - moved, len(shifts) - certain
+    )
+    return shifts
+
+
+def _read_stack(scene: Scene, window: GeoBox) -> Pixels:
+    """Each sensor keeps its own voids, as NaN."""
+    values = np.concatenate([scene.read_physical(sensor, window) for sensor in scene.sensors])
+    return Pixels(values, ~np.isnan(values).all(axis=0))
+
+
+def _write_table(path: Path, shifts: dict[str, list[Shift]], overwrite: bool) -> None:
+    with draft_folder(path) as folder:
+        try:
+            with (folder / path.name).open("w", newline="", encoding="utf-8") as file:
+                table = csv.writer(file)
+                table.writerow(["sensor", "lon", "lat", "east_m", "north_m", "confidence", "applied"])
+                table.writerows([sensor, *_row(shift)] for sensor in shifts for shift in shifts[sensor])
+            put_in_place(folder / path.name, path, overwrite)
+        except OSError as error:
+            raise not_written(path, error) from error
+
+
+def _row(shift: Shift) -> list[object]:
+    lon, lat = shift.region.extent.centroid.to_crs(LONLAT).coords[0]
+    found = [f"{shift.east:.2f}", f"{shift.north:.2f}"] if shift.clearest else ["", ""]
+    return [f"{lon:.6f}", f"{lat:.6f}", *found, f"{shift.confidence:.1f}", "yes" if shift.applied else "no"]
+
+
+def _panels(scene: Scene, sensor: str, shifts: list[Shift]) -> dict[str, Image.Image]:
+    """The sensor's edges over the reference, where the evidence is clearest."""
+    best = max(shifts, key=lambda shift: (shift.applied, shift.confidence), default=None)
+    window = _window(scene, sensor, best and best.clearest)
+    outcome = f"moved {best.east:+.1f} m east, {best.north:+.1f} m north" if best and best.applied else "not moved"
+    backdrop = _backdrop(scene, window)
+    return {
+        f"{sensor} before": _with_edges(backdrop, scene.read_unaligned(sensor, window)),
+        f"{sensor} after: {outcome}": _with_edges(backdrop, scene.read(sensor, window)),
+    }
+
+
+def _window(scene: Scene, sensor: str, centre: tuple[float, float] | None) -> GeoBox:
+    overlap = scene.footprints[sensor] & scene.footprints[scene.reference]
+    column, row = ~scene.grid.affine * (centre or (overlap or scene.coverage).representative_point().coords[0])
+    corner = Affine.translation(round(column) - PANEL // 2, round(row) - PANEL // 2)
+    return GeoBox((PANEL, PANEL), scene.grid.affine * corner, scene.grid.crs)
+
+
+def _backdrop(scene: Scene, window: GeoBox) -> Image.Image:
+    return draw_outlines(scene.false_colour(scene.reference, scene.read(scene.reference, window)), window, {})
+
+
+def _with_edges(backdrop: Image.Image, pixels: Pixels) -> Image.Image:
+    strength = np.nan_to_num(np.hypot(*np.gradient(np.where(pixels.valid, pixels.values[0], np.nan))))
+    low, high = np.percentile(strength, [90, 99])
+    opacity = np.clip((strength - low) / (high - low + 1e-9), 0, 1)
+    panel = backdrop.copy()
+    panel.paste("yellow", mask=Image.fromarray((opacity * 220).astype(np.uint8)))
+    return panel
