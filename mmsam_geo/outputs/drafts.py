@@ -48,6 +48,14 @@ def not_written(path: Path, cause: object) -> InputError:
 
 
 @contextmanager
+def reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise not_written(path, error) from error
+
+
+@contextmanager
 def draft_folder(path: Path) -> Iterator[Path]:
     """A private folder on the target's own disk."""
     try:
@@ -83,16 +91,16 @@ def put_in_place(draft: Path, path: Path, overwrite: bool) -> None:
 def rescuing(draft: Path, path: Path) -> Iterator[None]:
     """If the finished draft cannot be put in place, keep it, with its sidecars, beside the target."""
     try:
-        yield
-    except (InputError, OSError) as error:
-        problem = error if isinstance(error, InputError) else not_written(path, error)
+        with reporting(path):
+            yield
+    except InputError as problem:
         try:
             rescue = _free_name(path)
             for part in draft.parent.glob(f"{draft.stem}.*"):
                 part.replace(rescue if part == draft else rescue.with_suffix(part.suffix))
         except OSError:
-            raise problem from error
-        raise InputError(f"{problem} The result is saved as {rescue}.") from error
+            raise problem from None
+        raise InputError(f"{problem} The result is saved as {rescue}.") from problem
 
 
 def _free_name(path: Path) -> Path:

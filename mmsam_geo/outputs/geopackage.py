@@ -5,8 +5,10 @@ draft, whose table is copied into the target in one SQLite transaction. SQLite's
 other writers, an open QGIS, a full disk and a killed process.
 """
 
+import shutil
 import sqlite3
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,7 +17,11 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.drafts import check_file, holds_data, not_written, put_in_place
 
 LAYER = "buildings"
+INDEX = f"rtree_{LAYER}_geom"
 CHECK_WAIT, WRITE_WAIT = 5.0, 30.0  # seconds to wait for another writer
+# Changes wait in memory until the commit. Once they reach the file, a kill leaves a journal, and programs that open
+# the file read-only fail until one that may write has rolled it back.
+HELD_KIB = 256 * 1024
 
 # Tables with rows about a layer, parents first.
 REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")
@@ -29,6 +35,18 @@ def check_geopackage(path: Path, overwrite: bool) -> None:
             _check_layer(database, path, overwrite)
 
 
+def check_draft(draft: Path, rows: int) -> None:
+    """GDAL builds the spatial index as it closes the file, and only logs a failure there."""
+    try:
+        with closing(sqlite3.connect(draft)) as database:
+            counts = database.execute(f"SELECT count(*), count(geom) - (SELECT count(*) FROM {INDEX}) FROM {LAYER}")
+            whole = counts.fetchone() == (rows, 0)
+    except sqlite3.Error:
+        whole = False
+    if not whole:
+        raise OSError("the layer was stored incompletely")
+
+
 def place_layer(draft: Path, path: Path, overwrite: bool) -> None:
     """Make the one layer of `draft` a layer of `path`, wholly or not at all."""
     if not _exists(path):
@@ -38,6 +56,7 @@ def place_layer(draft: Path, path: Path, overwrite: bool) -> None:
             pass  # another run has just made the file
     with _transaction(path, WRITE_WAIT, draft) as database:
         _check_layer(database, path, overwrite)
+        _check_room(draft, path)
         _drop_layer(database)
         _copy_layer(database)
         database.execute("COMMIT")
@@ -62,6 +81,7 @@ def _transaction(path: Path, wait: float, draft: Path | None = None) -> Iterator
         with closing(sqlite3.connect(path, timeout=wait, isolation_level=None)) as database:
             if draft:
                 database.execute("ATTACH ? AS draft", [str(draft)])
+            database.execute(f"PRAGMA main.cache_size = -{HELD_KIB}")
             database.execute("BEGIN EXCLUSIVE")
             yield database
     except sqlite3.Error as error:
@@ -113,6 +133,19 @@ def _check_layer(database: sqlite3.Connection, path: Path, overwrite: bool) -> N
         )
 
 
+def _check_room(draft: Path, path: Path) -> None:
+    """Better not to start: even a rollback can fail on a full copy-on-write disk, or under a limit on file size."""
+    needed, room = draft.stat().st_size, shutil.disk_usage(path.parent).free
+    if sys.platform != "win32":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if limit != resource.RLIM_INFINITY:
+            room = min(room, limit - path.stat().st_size)
+    if needed > room:
+        raise not_written(path, f"it needs {needed / 1e6:.1f} MB more")
+
+
 def _drop_layer(database: sqlite3.Connection) -> None:
     objects = _objects(database)
     database.execute(f"DROP TABLE IF EXISTS main.{LAYER}")
@@ -125,9 +158,9 @@ def _drop_layer(database: sqlite3.Connection) -> None:
 
 
 def _copy_layer(database: sqlite3.Connection) -> None:
-    index, existing = f"rtree_{LAYER}_geom", _objects(database)
+    existing = _objects(database)
     tables = dict(database.execute("SELECT name, sql FROM draft.sqlite_master WHERE type = 'table'"))
-    for table in (*REGISTERS, LAYER, index):
+    for table in (*REGISTERS, LAYER, INDEX):
         if table not in existing:
             database.execute(tables[table])
 
@@ -146,7 +179,7 @@ def _copy_layer(database: sqlite3.Connection) -> None:
     database.execute(f"INSERT INTO main.{LAYER} SELECT * FROM draft.{LAYER}")
     if srs_id != _about_layer(database, "draft.gpkg_contents")[0]["srs_id"]:
         database.execute(f"UPDATE main.{LAYER} SET geom = with_srs_id(geom)")
-    database.execute(f"INSERT INTO main.{index} SELECT * FROM draft.{index}")
+    database.execute(f"INSERT INTO main.{INDEX} SELECT * FROM draft.{INDEX}")
     # Last, because they call functions that only GDAL provides.
     for trigger in _rows(database, "draft.sqlite_master", "type = 'trigger' AND tbl_name = ?", LAYER):
         database.execute(str(trigger["sql"]))

@@ -8,7 +8,7 @@ import shapely
 from odc.geo.geobox import GeoBox
 from PIL import Image, ImageDraw, ImageFont
 
-from mmsam_geo.outputs.drafts import draft_folder, not_written, put_in_place, resolved
+from mmsam_geo.outputs.drafts import draft_folder, put_in_place, reporting, resolved
 from mmsam_geo.pixels import Pixels
 
 VOID = 0.5  # the grey of pixels without data
@@ -52,9 +52,6 @@ def save_panels(path: str | os.PathLike[str], panels: Mapping[str, Image.Image])
         sheet.paste(panel, (left, header))
         ImageDraw.Draw(sheet).text((left + panel.width / 2, header / 2), caption, "black", font, "mm")
         left += panel.width + GAP
-    with draft_folder(target) as folder:
-        try:
-            sheet.save(folder / target.name)
-            put_in_place(folder / target.name, target, overwrite=True)
-        except OSError as error:
-            raise not_written(target, error) from error
+    with draft_folder(target) as folder, reporting(target):
+        sheet.save(folder / target.name)
+        put_in_place(folder / target.name, target, overwrite=True)

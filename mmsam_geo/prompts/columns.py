@@ -58,7 +58,7 @@ def coordinate_columns(columns: Iterable[object]) -> list[str]:
     return [spellings[name] for name in layout]
 
 
-def with_geometry(table: pd.DataFrame, label: str) -> gpd.GeoDataFrame:
+def with_geometry(table: pd.DataFrame, label: str, fallback: CRS | None) -> gpd.GeoDataFrame:
     """The table with geometry in place of its coordinate and CRS columns. Messages name rows by its index."""
     names = coordinate_columns(table.columns)
     if not names:
@@ -73,7 +73,7 @@ def with_geometry(table: pd.DataFrame, label: str) -> gpd.GeoDataFrame:
         geometry = shapely.box(*numbers.T) if len(names) == 4 else shapely.points(numbers)
         geometry[np.isnan(numbers).any(1)] = None
         if in_degrees and crs is None:
-            crs = CRS(4326)
+            crs = fallback if fallback and fallback.is_geographic else CRS(4326)
     attributes = table.drop(columns=[*names, crs_column], errors="ignore").rename(columns={"geometry": "geometry_"})
     return gpd.GeoDataFrame(attributes, geometry=geometry, crs=crs)
 

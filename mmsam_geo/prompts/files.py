@@ -1,13 +1,19 @@
 """One layer of a vector file, with its attributes in their own types."""
 
+import glob
+import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import geopandas as gpd
 import pandas as pd
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyogrio.util import vsi_path
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.prompts.spreadsheets import read_csv
@@ -27,13 +33,28 @@ def read_file(location: str) -> pd.DataFrame:
             return read_csv(path)
         if path.suffix.lower() in {".parquet", ".geoparquet"}:
             return _read_parquet(path)
-        layer = _chosen_layer(path, dict(setting.partition("=")[::2] for setting in settings))
-        return _read_layer(path, layer, subset or None)
+        with _plainly_named(path) as plain:
+            layer = _chosen_layer(plain, dict(setting.partition("=")[::2] for setting in settings), name)
+            return _read_layer(plain, layer, subset or None)
     except (DataSourceError, DataLayerError, OSError, ValueError) as error:
         cause = str(error).split(";")[0].rstrip(".")
         raise InputError(
             f"{path}: cannot be read as a vector layer ({cause}). Save it again as a GeoPackage, GeoJSON or CSV."
         ) from error
+
+
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """pyogrio parses paths as URIs, and loses part of one with "!" or ";" in it. Such a file is read from a copy."""
+    if vsi_path(path).endswith(str(path)):
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        for part in path.parent.glob(f"{glob.escape(path.stem)}.*"):
+            (shutil.copytree if part.is_dir() else shutil.copy)(
+                part, Path(folder, "layer" + part.name[len(path.stem) :])
+            )
+        yield Path(folder, f"layer{path.suffix}")
 
 
 def _read_parquet(path: Path) -> gpd.GeoDataFrame:
@@ -43,8 +64,8 @@ def _read_parquet(path: Path) -> gpd.GeoDataFrame:
         raise InputError(f'{path}: GeoParquet needs pyarrow. Run: pip install "mmsam-geo[parquet]"') from error
 
 
-def _chosen_layer(path: Path, settings: dict[str, str]) -> str:
-    layers = pyogrio.list_layers(path).tolist()
+def _chosen_layer(file: Path, settings: dict[str, str], path: str) -> str:
+    layers = pyogrio.list_layers(file).tolist()
     names = [name for name, _ in layers]
     if "layername" in settings:
         matches = [name for name in names if name.lower() == settings["layername"].lower()]

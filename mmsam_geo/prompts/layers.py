@@ -42,11 +42,12 @@ def label_of(layer: LayerLike, role: str) -> str:
 def open_layer(layer: LayerLike, label: str, default_crs: object, crs: object) -> gpd.GeoDataFrame:
     """The layer in its own CRS; if it states none, in `crs`, or else `default_crs`."""
     is_file = isinstance(layer, str | os.PathLike)
-    frame = _as_frame(read_file(label) if is_file else layer, label).reset_index(drop=True)
+    given = None if crs is None else parse_crs(crs, label)
+    frame = _as_frame(read_file(label) if is_file else layer, label, given).reset_index(drop=True)
     if _states_crs(frame):
         return frame
-    assumed = parse_crs(default_crs if crs is None else crs, label)
-    if is_file and crs is None and frame.geometry.notna().any():
+    assumed = given or parse_crs(default_crs, label)
+    if is_file and crs is None and not frame.geometry.isna().all():
         if assumed.is_projected and _share_in_degrees(frame) == 1:
             raise InputError(
                 f"{label}: states no CRS, and its coordinates look like degrees or pixels, not {assumed.name}. "
@@ -69,7 +70,7 @@ def projected(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDat
     return frame.set_geometry(shapes)
 
 
-def _as_frame(layer: Any, label: str) -> gpd.GeoDataFrame:
+def _as_frame(layer: Any, label: str, crs: CRS | None) -> gpd.GeoDataFrame:
     if isinstance(layer, gpd.GeoDataFrame) and layer.active_geometry_name in layer:
         others = [name for name in layer.select_dtypes("geometry") if name != layer.active_geometry_name]
         table = pd.DataFrame(layer).drop(columns=layer.active_geometry_name)
@@ -78,7 +79,7 @@ def _as_frame(layer: Any, label: str) -> gpd.GeoDataFrame:
             table = table.reset_index()
         return gpd.GeoDataFrame(table.rename(columns={"geometry": "geometry_"}), geometry=layer.geometry.values)
     if isinstance(layer, pd.DataFrame):
-        return with_geometry(layer, label)
+        return with_geometry(layer, label, crs)
     if isinstance(layer, gpd.GeoSeries):
         return gpd.GeoDataFrame(geometry=layer.values)
     try:
@@ -114,7 +115,7 @@ def _share_in_degrees(frame: gpd.GeoDataFrame) -> float:
 
 def _valid(shapes: gpd.GeoSeries) -> gpd.GeoSeries:
     shapes = shapes.copy()
-    broken = shapes.notna() & ~shapes.is_valid
+    broken = ~shapes.isna() & ~shapes.is_valid
     shapes[broken] = shapes[broken].make_valid(method="structure", keep_collapsed=False)
     return shapes
 

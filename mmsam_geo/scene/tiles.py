@@ -5,11 +5,11 @@ a group of boxes fits a tile exactly when their cells span no more than the tile
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from affine import Affine
@@ -23,7 +23,9 @@ CELL = 32  # the encoder's coarsest stride
 LARGE, SMALL = 1024 // CELL, 512 // CELL
 COST = {LARGE: 5, SMALL: 1}
 SEARCH_BUDGET = 40_000  # boxes times sweep directions: small jobs try all eight, large ones a single one
+ROW = 2**44 + 1  # more buckets than a row can have
 
+T = TypeVar("T")
 Extent = tuple[int, int, int, int]  # left, top, right, bottom, in cells
 
 
@@ -119,8 +121,12 @@ def _cover(extents: list[Extent], transpose: bool, flip_x: bool, flip_y: bool) -
     if transpose:
         cells = cells[:, [1, 0, 3, 2]]
     original = dict(zip(map(tuple, cells.tolist()), extents, strict=True))
-    large = _dissolve(_sweep(original, LARGE))
-    groups = _dissolve([part for group in large for part in _shrink(group)])
+    swept = _sweep(original, LARGE)
+    narrow = [group for group in swept if _side(group.bounds) <= SMALL]
+    wide = _dissolve([group for group in swept if _side(group.bounds) > SMALL])
+    groups = _dissolve([part for group in wide + narrow for part in _shrink(group)])
+    if not (transpose or flip_x or flip_y):
+        return groups
     return [_group(group.span, [original[member] for member in group.members]) for group in groups]
 
 
@@ -137,8 +143,7 @@ def _sweep(extents: Iterable[Extent], span: int) -> list[_Group]:
         lowest, highest, bottom = first[2] - span, first[0], first[1] + span
         near = [
             extent
-            for key in _buckets_round(first, rows=(0, 1))
-            for extent in waiting.get(key, ())
+            for extent in _buckets_round(waiting, first, rows=(0, 1))
             if extent[3] <= bottom and extent[0] >= lowest and extent[2] <= highest + span
         ]
         if len(near) > 1:
@@ -175,7 +180,7 @@ def _dissolve(groups: list[_Group]) -> list[_Group]:
     for group in groups:
         placed[_bucket(group.bounds)].append(group)
     for group in sorted(groups, key=lambda group: len(group.members)):
-        near = (other for key in _buckets_round(group.bounds) for other in placed.get(key, ()))
+        near = _buckets_round(placed, group.bounds, rows=(-1, 0, 1))
         if neighbours := [other for other in near if other.members and other is not group]:
             _hand_over(group, neighbours)
     return [group for group in groups if group.members]
@@ -211,10 +216,12 @@ def _side(extent: Extent) -> int:
     return max(extent[2] - extent[0], extent[3] - extent[1])
 
 
-def _bucket(extent: Extent) -> tuple[int, int]:
-    return extent[0] // LARGE, extent[1] // LARGE
+def _bucket(extent: Extent) -> int:
+    """Boxes that can share a tile lie in the same or adjoining buckets."""
+    return extent[1] // LARGE * ROW + extent[0] // LARGE
 
 
-def _buckets_round(extent: Extent, rows: tuple[int, ...] = (-1, 0, 1)) -> Iterator[tuple[int, int]]:
-    column, row = _bucket(extent)
-    return product((column - 1, column, column + 1), [row + offset for offset in rows])
+def _buckets_round(buckets: Mapping[int, Iterable[T]], extent: Extent, rows: tuple[int, ...]) -> list[T]:
+    centre = _bucket(extent)
+    keys = [key for row in rows for column in (-1, 0, 1) if (key := centre + row * ROW + column) in buckets]
+    return [item for key in keys for item in buckets[key]]

@@ -1,5 +1,6 @@
 """The town plan: a rotated grid of streets, and what stands in each block."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -101,9 +102,10 @@ class _Planner:
             site = lot.part(-side * 1.8, front + setback + depth / 2, length, depth, rng.normal(0, 0.025))
             drive = lot.part(side * (lot.length / 2 - 2.4), front + 5, 10, 3, QUARTER)
             self._cover(drive, str(rng.choice(["paving", "asphalt", "soil"])))
+            patio = []
             if rng.random() < 0.6:
-                self._cover(site.part(0, 1.2, length + 1.6, depth + 4.5), "paving")
-            self._build("house", buildings.house(site, rng, self.tile_share))
+                patio.append(Solid(site.part(0, 1.2, length + 1.6, depth + 4.5), "paving", pick_colour("paving", rng)))
+            self._build("house", buildings.house(site, rng, self.tile_share), patio)
             if rng.random() < 0.45:
                 self._build("garage", buildings.garage(drive.part(8, 0, 6, rng.uniform(3, 3.6)), rng))
             if rng.random() < 0.55:
@@ -153,12 +155,12 @@ class _Planner:
     def _cover(self, area: Rectangle, material: str, height: float = 0) -> None:
         self.plan.solids.append(Solid(area, material, pick_colour(material, self.rng), height))
 
-    def _build(self, kind: str, wings: list[Solid]) -> None:
+    def _build(self, kind: str, wings: list[Solid], grounds: Sequence[Solid] = ()) -> None:
         # The small closing joins wings whose shared walls differ by rounding.
         outlines = shapely.buffer([wing.polygon for wing in wings], 0.01, join_style="mitre")
         footprint = shapely.union_all(outlines).buffer(-0.01, join_style="mitre").simplify(0.005)
         if self.extent.contains(footprint):
-            self.plan.solids += wings
+            self.plan.solids += [*grounds, *wings]
             self.plan.buildings.append((kind, footprint))
 
 

@@ -25,7 +25,7 @@ MATERIALS = {
     "tile": Material(("b4704f", "a65f45", "c08a66", "8d5a48", "b98060", "7b5a4c"), (0.36, 0.45), -9, 0.05),
     "slate": Material(("565a62", "666970", "484b52", "767472"), (0.13, 0.16), -10, 0.035),
     "felt": Material(("8f8d88", "a9a69e", "636364", "c2c0b8"), (0.2, 0.24), -15, 0.03),
-    "metal": Material(("c5c9cc", "a5adb4", "dcdcd8", "7f93a3"), (0.5, 0.58), -5, 0.012),
+    "metal": Material(("c5c9cc", "a5adb4", "dcdcd8", "7f93a3"), (0.32, 0.45), -5, 0.012),
 }
 CODES = {name: code for code, name in enumerate(MATERIALS)}
 
