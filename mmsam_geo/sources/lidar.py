@@ -38,6 +38,8 @@ def open_lidar(
     if product == "colour" and not any(file.coloured for file in files):
         raise no_colour
     survey = Survey(place(files, crs, candidates), intensity=product == "mslidar")
+    if survey.footprint.is_empty:
+        raise InputError(f"{label}: all its points are classed as water. Give a tile with land in it.")
     if product == "colour":
         if "colour" not in survey.sample.layers:
             raise no_colour

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.lidar import open_lidar
-from mmsam_geo.sources.points.files import open_points
+from mmsam_geo.sources.points.files import open_points, read_chunks
 from mmsam_geo.sources.points.placement import place
 
 FOOT = 0.3048
@@ -103,3 +103,10 @@ def test_filter_finds_the_ground_of_a_real_hillside(data, tmp_path):
     grid = GeoBox.from_geopolygon(sources[0].footprint, resolution=0.5)
     classified, filtered = (source.read(grid).values for source in sources)
     assert np.abs(filtered - classified).mean() < 0.25
+
+
+def test_copc_is_read_once_its_true_crs_is_given(data):
+    path = data / "formats/las/1.2-with-color.copc.laz"
+    (cloud,) = place([open_points(path)], CRS(2992), [])
+    assert point(*cloud.file.anchor, cloud.crs).to_crs(4326).coords[0] == pytest.approx((-123.07, 44.05), abs=0.02)
+    assert sum(map(len, read_chunks(path, intensity=False))) == 1065

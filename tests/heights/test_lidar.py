@@ -46,10 +46,18 @@ def test_roof_is_sharp_and_unbiased_on_a_slope(village, density, cell, iou):
 
 def test_unclassified_cloud_gets_a_filtered_ground(village):
     points = village.points()
-    points["classification"][:] = 0
+    points["classification"][5:] = 0  # a few ground points are as good as none
     source = lidar(village.write("a.las", points, point_format=1))
     assert "filter" in source.describe()["ground"]
     assert_house(source, village)
+
+
+@pytest.mark.parametrize(("number", "cause"), [(9, "water"), (7, "noise")])
+def test_cloud_with_no_land_is_refused(village, number, cause):
+    points = village.points(1)
+    points["classification"][:] = number
+    with pytest.raises(InputError, match=cause):
+        lidar(village.write("a.las", points))
 
 
 def test_building_class_changes_nothing(village):

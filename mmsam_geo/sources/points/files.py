@@ -1,5 +1,6 @@
 """LAS, LAZ and COPC files: what can be believed of a header, and the points in chunks."""
 
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ import numpy as np
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.points.georeference import Stated, stated_reference
 
-_CHUNK = 1_000_000
+# LAZ is decompressed in parts of 50,000 points, one to a core. More than two each would only overflow its cache.
+_CHUNK = 100_000 * min(os.cpu_count() or 1, 10)
 _LEAST_DENSITY = 0.005  # points in a square unit; a header that claims less is stretched by a stray point, or wrong
 _Field = laspy.DecompressionSelection
 _FIELDS = _Field.base() | _Field.Z | _Field.CLASSIFICATION | _Field.FLAGS | _Field.RGB

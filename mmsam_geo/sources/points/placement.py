@@ -73,16 +73,16 @@ def _in_area_of_use(crs: CRS, x: float, y: float, slack: float) -> bool:
     if area is None or crs.proj.utm_zone:  # whole countries are mapped in one zone
         return True
     longitude, latitude = crs.transformer_to_crs(LONLAT)(x, y)
-    return bool(
-        area.west - slack <= longitude <= area.east + slack and area.south - slack <= latitude <= area.north + slack
-    )
+    west, south, east, north = area
+    return bool(west - slack <= longitude <= east + slack and south - slack <= latitude <= north + slack)
 
 
 @lru_cache
-def _area_of_use(crs: CRS) -> pyproj.aoi.AreaOfUse | None:
+def _area_of_use(crs: CRS) -> tuple[float, float, float, float] | None:
     """WKT 1 leaves the area out, so it is looked up by the code."""
     code = crs.proj.to_epsg()
-    return pyproj.CRS(code).area_of_use if code else None
+    area = pyproj.CRS(code).area_of_use if code else None
+    return area.bounds if area else None
 
 
 def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates: Sequence[Source]) -> CRS:

@@ -35,8 +35,13 @@ class Spill:
         self._store, self._cloud, self._lattice, self._intensity = store, cloud, lattice, intensity
         self._runs: dict[Block, list[tuple[int, int]]] = defaultdict(list)
         self._colour_shift = 0
+        self._ground_points = 0
         self.has_colour = False
-        self.has_ground = False
+
+    @property
+    def has_ground(self) -> bool:
+        """Whether enough points are classed as ground to describe it."""
+        return self._ground_points > self._cloud.file.count / 200
 
     @property
     def blocks(self) -> list[Block]:
@@ -51,7 +56,7 @@ class Spill:
         if dropped.any():
             records, blocks = records.compress(~dropped), blocks[~dropped]
         if len(records):
-            self.has_ground |= bool((records["kind"] & GROUND).any())
+            self._ground_points += int(np.count_nonzero(records["kind"] & GROUND))
             self._write(records, blocks)
 
     def read(self, block: Block) -> Iterator[NDArray[np.void]]:

@@ -165,9 +165,10 @@ def _resize(band: Cells, to_cells: Affine, grid: GeoBox) -> Cells:
     if not void.any():
         return resized(band)
     weight = resized((~void).astype(np.float32))
-    return resized(np.where(void, np.float32(0), band)) / np.where(weight >= 0.5, weight, np.float32("nan"))
+    total = resized(np.where(void, np.float32(0), band))
+    return np.asarray(total / np.where(weight >= 0.5, weight, np.float32("nan")), np.float32)
 
 
 def as_pixels(cells: Cells) -> Pixels:
-    valid = ~np.isnan(cells).any(axis=0)
+    valid = np.asarray(~np.isnan(cells).any(axis=0))
     return Pixels(np.where(valid, cells, np.float32(0)), valid)

@@ -106,7 +106,7 @@ def _walled(surface: Cells, raised: NDArray[np.bool_], known: NDArray[np.bool_])
         return np.bincount(labels[where], minlength=count + 1)
 
     area = total(known, patches)
-    rim = total((bends < -_WALL).any(axis=0), ndimage.maximum_filter(patches, 5))
+    rim = total(bends.min(axis=0) < -_WALL, ndimage.maximum_filter(patches, 5))
     # A plateau between gullies is raised too, but little of its edge is the top of a wall.
     is_object = (total(raised & known, patches) > 0.6 * area) & ((area < _BROAD) | (rim > 1.5 * np.sqrt(area)))
     is_object[0] = False
