@@ -43,6 +43,7 @@ NO_COORDINATES = (
     "has no geometry and no coordinate columns. "
     "Name the columns xmin, ymin, xmax, ymax for boxes; x, y or lon, lat for points; or wkt."
 )
+MARKS = {".": ",", ",": "."}  # each decimal mark with its thousands separator
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
@@ -89,14 +90,14 @@ def _plain(name: object) -> str:
     return re.sub(r"[(\[].*|[\W_]", "", str(name).lower())
 
 
-def _text(column: pd.Series) -> pd.Series:
+def filled_cells(column: pd.Series) -> pd.Series:
     """The cells that hold something."""
     text = column.dropna().astype(str).str.strip()
     return text[~text.str.lower().isin(BLANKS)]
 
 
 def _stated_crs(column: pd.Series, label: str) -> CRS | None:
-    stated = [parse_crs(value.removesuffix(".0"), label) for value in _text(column).unique()]
+    stated = [parse_crs(value.removesuffix(".0"), label) for value in filled_cells(column).unique()]
     for first, second in combinations(stated, 2):
         if first != second:
             raise InputError(f"{label}: mixes the CRSs {first.name} and {second.name}. Keep to one CRS in a file.")
@@ -104,7 +105,7 @@ def _stated_crs(column: pd.Series, label: str) -> CRS | None:
 
 
 def _from_wkt(column: pd.Series, label: str) -> NDArray[np.object_]:
-    text = _text(column)
+    text = filled_cells(column)
     geometry = pd.Series(shapely.from_wkt(text.to_numpy(object), on_invalid="fix"), text.index, dtype=object)
     if geometry.isna().any():
         row = geometry.isna().idxmax()
@@ -117,14 +118,14 @@ def _numbers(table: pd.DataFrame, label: str, in_degrees: bool) -> NDArray[np.fl
     if all(dtype.kind in "iuf" for dtype in table.dtypes):
         return table.to_numpy(float, na_value=np.nan)
     cells = pd.Series(table.to_numpy(object).ravel())
-    text = _text(cells).str.replace("[\\s\u00a0\u202f'\u2019°]", "", regex=True).str.replace("\u2212", "-")
+    text = filled_cells(cells).str.replace("[\\s\u00a0\u202f'\u2019°]", "", regex=True).str.replace("\u2212", "-")
     fits = {
         mark: text.str.fullmatch(
             rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d*)?([eE][-+]?\d+)?"
         )
-        for mark, group in (".,", ",.")
+        for mark, group in MARKS.items()
     }
-    mark, group = max((".,", ",."), key=lambda marks: fits[marks[0]].sum())
+    mark, group = max(MARKS.items(), key=lambda marks: fits[marks[0]].sum())
     if not fits[mark].all():
         cell = int(fits[mark].idxmin())
         row, column = divmod(cell, table.shape[1])

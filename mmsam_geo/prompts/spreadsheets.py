@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.prompts.columns import NO_COORDINATES, coordinate_columns
+from mmsam_geo.prompts.columns import NO_COORDINATES, coordinate_columns, filled_cells
 
 TITLE_LINES = 30
 
@@ -52,14 +52,15 @@ def _find_header(lines: io.StringIO, path: Path) -> tuple[int, int, str]:
 
 
 def _typed(column: pd.Series) -> pd.Series:
-    """Numbers where nothing is lost by it: 007 and 1,234 stay text."""
-    text = column.dropna()
+    """Numbers where nothing is lost by it: 007, 1,234 and a column with both 12.1 and 12.10 stay text."""
+    text = filled_cells(column)
     if text.empty:
         return column
     if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         return text.astype("int64").astype("Int64").reindex(column.index)
-    decimal = text.str.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?").all()
+    decimal = text.str.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]+)?").all()
     commas = text[text.str.contains(",")]
-    if decimal and (commas.empty or not commas.str.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}").all()):
-        return column.str.replace(",", ".").astype(float)
-    return column
+    if not decimal or (commas.size and commas.str.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}").all()):
+        return column
+    numbers = text.str.replace(",", ".").astype(float)
+    return numbers.reindex(column.index) if numbers.nunique() == text.nunique() else column

@@ -59,7 +59,7 @@ def plan_tiles(boxes: ArrayLike) -> list[tuple[Tile, NDArray[np.intp]]]:
     if not (np.abs(corners) < 2**52).all() or (corners[:, :2] > corners[:, 2:]).any():
         raise ValueError("boxes must be finite, with x0 <= x1 and y0 <= y1")
     scales = _finest_scales(corners)
-    plan = []
+    plan: list[tuple[Tile, NDArray[np.intp]]] = []
     for scale in np.unique(scales).tolist():
         chosen = np.flatnonzero(scales == scale)
         extents = [tuple(extent) for extent in _cells(corners[chosen], scale).tolist()]

@@ -19,7 +19,8 @@ GLASS = np.array([0.12, 0.15, 0.19], np.float32)
 def plan_town(size: float, rng: Generator) -> Plan:
     """A town `size` metres a side. Every building lies wholly inside it."""
     planner = _Planner(size, rng)
-    centre = Rectangle(*rng.uniform(-6, 6, 2), rng.uniform(58, 76), rng.uniform(50, 56), rng.uniform(0, np.pi))
+    x, y = rng.uniform(-6, 6, 2)
+    centre = Rectangle(x, y, rng.uniform(58, 76), rng.uniform(50, 56), rng.uniform(0, np.pi))
     street = rng.uniform(8.5, 10.5)
     steps = range(-int(size / 75) - 1, int(size / 75) + 2)
     blocks = [

@@ -1,9 +1,10 @@
 """What the town is made of. The values are plausible, not measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def pick_colour(material: str, rng: np.random.Generator) -> NDArray[np.float32]:
     return (channels * rng.uniform(0.92, 1.08) * rng.uniform(0.98, 1.02, 3)).astype(np.float32)
 
 
-def reflectance(colour: NDArray, material: NDArray, wavelengths: ArrayLike) -> NDArray[np.float32]:
+def reflectance(colour: NDArray, material: NDArray, wavelengths: Sequence[float] | NDArray) -> NDArray[np.float32]:
     """(wavelengths, ...) from display colour (3, ...) in the visible, and past the red edge from the material."""
     red, green, blue = 0.6 * colour**2.2
     near, short = np.moveaxis(np.array([kind.infrared for kind in MATERIALS.values()])[material], -1, 0)

@@ -240,3 +240,14 @@ def test_bad_csv(tmp_path, text, cause):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=f"a.csv: .*{cause}"):
         read(points=tmp_path / "a.csv")
+
+
+def test_csv_attributes_are_numbers_only_where_nothing_is_lost(tmp_path):
+    rows = ["x;y;floors;area;parcel;price", f"{X};{Y};#N/A;6,5E+02;12.1;1,234", f"{X};{Y};2;3;12.10;5,000"]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    assert read(points=tmp_path / "a.csv", crs=2154).attributes.to_dict("list") == {
+        "floors": [None, 2],
+        "area": [650, 3],
+        "parcel": ["12.1", "12.10"],
+        "price": ["1,234", "5,000"],
+    }

@@ -242,3 +242,11 @@ def test_clashing_columns_are_all_kept(tmp_path):
     write_buildings(table.set_geometry(houses(2).geometry), tmp_path / "a.gpkg")
     names = ["prompt_FID", "prompt_geom", "prompt_Score_2", "prompt_score", "name", "NAME_2", 'a "b', "score"]
     assert buildings(tmp_path / "a.gpkg").iloc[1, :-1].to_dict() == dict(zip(names, [*range(7), 9], strict=True))
+
+
+def test_only_geoparquet_needs_pyarrow(tmp_path):
+    code = "write_buildings(geopandas.GeoDataFrame(geometry=[None], crs=2154), 'a.fgb'); check_output('a.parquet')"
+    prelude = "import sys; sys.modules['pyarrow'] = None; import geopandas; from mmsam_geo.outputs.vectors import *; "
+    done = subprocess.run([sys.executable, "-c", prelude + code], cwd=tmp_path, capture_output=True, text=True)
+    assert 'pip install "mmsam-geo[parquet]"' in done.stderr
+    assert len(load(tmp_path / "a.fgb")) == 1
