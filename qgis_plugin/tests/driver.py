@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import qgis.utils
 from qgis.core import (
@@ -29,17 +30,20 @@ LEFT, RIGHT, NO_BUTTON = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, 
 NO_KEY = Qt.KeyboardModifier.NoModifier
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=180, every=0):
     """Run the event loop, asleep between events."""
     deadline, tick = time.monotonic() + seconds, QTimer()
     tick.start(50)
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+        if every:
+            pause(every)
 
 
 def pause(seconds=0.05):
-    QTest.qWait(int(1000 * seconds))
+    end = time.monotonic() + seconds
+    wait_until(lambda: time.monotonic() > end)
 
 
 def in_library(code, *arguments):
@@ -48,6 +52,16 @@ def in_library(code, *arguments):
     ended = subprocess.run(command, env=child_variables(), capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout or "null")
+
+
+def make_town(folder, sensors=("rgb", "dsm"), size=200):
+    """The synthetic town's files: by sensor, and as `boxes` and `buildings`."""
+    code = f"""if True:
+        import json, sys
+        from mmsam_geo.synthetic import make_town
+        town = make_town(sys.argv[1], size={size}, sensors={sensors})
+        print(json.dumps(town.sources | dict(boxes=town.boxes, buildings=town.buildings), default=str))"""
+    return {name: Path(path if isinstance(path, str) else path[0]) for name, path in in_library(code, folder).items()}
 
 
 def add_raster(path, name=None, provider="gdal"):

@@ -23,7 +23,6 @@ from qgis.core import (
 from .command import Command, Parameters
 
 POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
-QUALITIES = ["fast", "best"]
 
 
 class _WithModel(Command):
@@ -67,7 +66,7 @@ class Segment(_WithModel):
         self.add_features("POINTS", "Points", POINTS, "A point on each building.")
         self.add_features("AREA", "Area", POLYGONS, "Work only inside these polygons.")
         self.add_model("Model")
-        quality = QgsProcessingParameterEnum("QUALITY", "Quality", QUALITIES, defaultValue=0)
+        quality = QgsProcessingParameterEnum("QUALITY", "Quality", ["Fast", "Best"], defaultValue=0)
         self.add(quality, "The best quality takes several times as long.")
         raw = QgsProcessingParameterBoolean("RAW", "Raw outlines", defaultValue=False)
         self.add(raw, "Follow the mask, and do not straighten walls.", advanced=True)
@@ -78,7 +77,7 @@ class Segment(_WithModel):
     ) -> Parameters:
         path = QgsProcessingUtils.generateTempFilename("buildings.gpkg")
         arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={path}"]
-        arguments.append(f"--quality={QUALITIES[self.parameterAsEnum(parameters, 'QUALITY', context)]}")
+        arguments += ["--quality=best"] if self.parameterAsEnum(parameters, "QUALITY", context) else []
         arguments += ["--raw-outlines"] if self.parameterAsBoolean(parameters, "RAW", context) else []
         if not self.run_command(arguments, feedback):
             return {}
@@ -92,8 +91,8 @@ class Segment(_WithModel):
 class Train(_WithModel):
     """Adapts the model to your sensors and your region, and saves it as a folder.
 
-    Boxes are enough to teach it a new sensor that lies over imagery. Reference footprints also teach it how buildings
-    look in your region, and how you draw them.
+    Boxes are enough to teach it a new sensor that lies over imagery. Given reference footprints instead, it also
+    learns how buildings look in your region, and how you draw them.
 
     Choose the folder as the model in the dock, or in Outline buildings.
     """
@@ -104,6 +103,8 @@ class Train(_WithModel):
         super().initAlgorithm()
         self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
         self.add_features("MASKS", "Reference footprints", POLYGONS, "Exact outlines to learn from.")
+        complete = QgsProcessingParameterBoolean("COMPLETE", "The footprints hold every building", defaultValue=False)
+        self.add(complete, "Then the model also learns what is not a building.")
         self.add_model("Model to start from")
         minutes = QgsProcessingParameterNumber(
             "MINUTES", "Minutes", QgsProcessingParameterNumber.Type.Double, defaultValue=10, minValue=0.01
@@ -117,6 +118,7 @@ class Train(_WithModel):
         folder = self.parameterAsFileOutput(parameters, "OUTPUT", context)
         arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={folder}"]
         arguments.append(f"--minutes={self.parameterAsDouble(parameters, 'MINUTES', context)}")
+        arguments += ["--complete"] if self.parameterAsBoolean(parameters, "COMPLETE", context) else []
         return {"OUTPUT": folder} if self.run_command(arguments, feedback) else {}
 
 

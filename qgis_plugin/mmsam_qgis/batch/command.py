@@ -115,9 +115,7 @@ class Command(QgsProcessingAlgorithm):
                 raise UserError(f"The layer given for {SENSORS[key].label} cannot be loaded.")
         sources = as_sources(layers)
         if sources.rendered:
-            raise UserError(
-                f"{layers['rgb'].name()}: only QGIS can read this layer. Export it as GeoTIFF first."
-            )
+            raise UserError(f"{layers['rgb'].name()}: only QGIS can read this layer. Export it as GeoTIFF first.")
         return _arguments(sources)
 
 

@@ -1,8 +1,7 @@
 """Reprojection with the project's own datum transformations, so that outlines land on what the user sees."""
 
-from qgis.core import QgsCoordinateReferenceSystem, QgsCoordinateTransform, QgsGeometry, QgsProject, QgsRectangle
-
-Crs = QgsCoordinateReferenceSystem
+from qgis.core import QgsCoordinateReferenceSystem as Crs
+from qgis.core import QgsCoordinateTransform, QgsGeometry, QgsProject, QgsRectangle
 
 
 def geometry_in(geometry: QgsGeometry, source: Crs, target: Crs) -> QgsGeometry:

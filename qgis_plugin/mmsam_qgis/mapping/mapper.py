@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from qgis.core import QgsCoordinateReferenceSystem as Crs
 from qgis.core import QgsCsException, QgsGeometry, QgsPointXY, QgsProcessingUtils, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ..messages import UserError, log
 from ..runtime.worker import Message
 from .gate_layer import show_gate_weights
-from .geometry import Crs, geometry_in
+from .geometry import geometry_in
 from .output import add_buildings, new_layer
 from .prompt import Prompt
 from .session import Request, Scene, Session

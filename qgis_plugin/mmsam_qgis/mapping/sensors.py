@@ -55,7 +55,7 @@ def guess_layers(project: QgsProject) -> dict[str, QgsMapLayer]:
         if sensor and (imagery is None or _overlap(layer, imagery)):
             found.setdefault(sensor, layer)
     heights = [sensor for sensor in ("lidar", "height", "dsm") if sensor in found][:1]
-    wanted = ["rgb", *heights, *(["dtm"] if heights == ["dsm"] else [])]
+    wanted: list[str] = ["rgb", *heights, *(["dtm"] if heights == ["dsm"] else [])]
     if imagery is None and not heights:
         wanted = [sensor for sensor in ("sar", "hsi") if sensor in found][:1]
     return {sensor: found[sensor] for sensor in wanted if sensor in found}

@@ -15,10 +15,10 @@ from .map_tool import OutlineTool
 from .widgets import text_label, thin_progress_bar
 
 KEYS = {
-    "Drag": "a box around a building",
+    "Drag": "to draw a box",
     "Click": "to add a part",
     "Right-click": "to cut a part",
-    "Backspace": "to take back a click",
+    "Backspace": "to undo a click",
     "Enter": "to accept",
     "Esc": "to drop",
 }
@@ -37,8 +37,8 @@ class MappingPage(QWidget):
         self.draw.setIconSize(QSize(22, 22))
         self.live_preview = QCheckBox("Preview under the mouse")
         self.accept_boxes = QCheckBox("Accept each box at once")
-        self.accept = QPushButton(QgsApplication.getThemeIcon("/mIconSuccess.svg"), "Accept")
-        self.drop = QPushButton(QgsApplication.getThemeIcon("/mIconDelete.svg"), "Drop")
+        self.accept = QPushButton(QgsApplication.getThemeIcon("/mIconSuccess.svg"), " Accept")
+        self.drop = QPushButton(QgsApplication.getThemeIcon("/mIconDelete.svg"), " Drop")
         self.gate = _tool_button(
             "Sensor weights", "/mIconRaster.svg", "Show which sensor was trusted where in this view"
         )
@@ -140,7 +140,7 @@ class MappingPage(QWidget):
 
 
 def _tool_button(text: str, icon: str, tip: str) -> QToolButton:
-    button = QToolButton(text=text, icon=QgsApplication.getThemeIcon(icon), toolTip=tip, autoRaise=True)
+    button = QToolButton(text=f" {text}", icon=QgsApplication.getThemeIcon(icon), toolTip=tip, autoRaise=True)
     button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
     return button
 

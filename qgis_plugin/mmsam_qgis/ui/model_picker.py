@@ -10,7 +10,7 @@ from qgis.PyQt.QtWidgets import QComboBox, QFileDialog
 from .widgets import let_shrink
 
 MODELS = {
-    "": "Buildings (recommended)",
+    "": "Building model",
     "sam2.1-tiny": "Stock SAM 2.1 tiny",
     "sam2.1-large": "Stock SAM 2.1 large",
 }

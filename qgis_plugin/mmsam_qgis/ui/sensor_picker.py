@@ -7,7 +7,7 @@ from functools import partial
 from qgis.core import Qgis, QgsApplication, QgsMapLayer, QgsProject
 from qgis.gui import QgsMapLayerComboBox
 from qgis.PyQt.QtCore import Qt, QTimer, pyqtSignal
-from qgis.PyQt.QtWidgets import QFormLayout, QGroupBox, QMenu, QToolButton
+from qgis.PyQt.QtWidgets import QGridLayout, QGroupBox, QLabel, QMenu, QToolButton
 
 from ..mapping.sensors import GENERATED, SENSORS, chosen_layers, remember
 from .widgets import let_shrink
@@ -23,18 +23,20 @@ class SensorPicker(QGroupBox):
         super().__init__("Read from")
         self.combos: dict[str, QgsMapLayerComboBox] = {}
         self._ids: dict[str, str] = {}
-        self._form = QFormLayout(self)
-        self._form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self._labels: dict[str, QLabel] = {}
+        self._grid = QGridLayout(self)
+        self._grid.setColumnStretch(1, 1)
         menu = QMenu(self, toolTipsVisible=True)
         for sensor, about in SENSORS.items():
             self._add_row(sensor)
             if sensor != "rgb":
                 menu.addAction(about.label, partial(self._offer, sensor)).setToolTip(about.help)
-        more = QToolButton(text="Add a sensor  ", autoRaise=True, icon=QgsApplication.getThemeIcon("/symbologyAdd.svg"))
+        more = QToolButton(text=" Add a sensor", autoRaise=True, icon=QgsApplication.getThemeIcon("/symbologyAdd.svg"))
         more.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         more.setMenu(menu)
-        self._form.addRow("", more)
+        more.setStyleSheet("QToolButton::menu-indicator { image: none }")
+        self._grid.addWidget(more, len(SENSORS) + 1, 1, Qt.AlignmentFlag.AlignLeft)
 
         # New layers reach the layer tree, whose order the guess follows, only after these signals.
         later = QTimer(self, singleShot=True)
@@ -56,7 +58,9 @@ class SensorPicker(QGroupBox):
         combo.setAllowEmptyLayer(True, "None")
         combo.activated.connect(partial(self._choose, sensor))
         let_shrink(combo)
-        self._form.addRow(about.label, combo)
+        self._labels[sensor] = QLabel(about.label)
+        self._grid.addWidget(self._labels[sensor], len(self.combos), 0)
+        self._grid.addWidget(combo, len(self.combos), 1)
 
     def _offer(self, sensor: str) -> None:
         self._show_row(sensor, True)
@@ -84,4 +88,4 @@ class SensorPicker(QGroupBox):
 
     def _show_row(self, sensor: str, visible: bool) -> None:
         self.combos[sensor].setVisible(visible)
-        self._form.labelForField(self.combos[sensor]).setVisible(visible)
+        self._labels[sensor].setVisible(visible)

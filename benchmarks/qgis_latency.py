@@ -1,0 +1,80 @@
+"""From the release of the mouse to the outline painted on QGIS's canvas, on RGB, beside stock SAM 2.1.
+
+    python qgis_plugin/in_qgis.py .qgis benchmarks/qgis_latency.py [RGB.tif BOXES.gpkg [MODEL]]
+
+With no files it uses the synthetic town. Stock is transformers' float32 model encoding one 1024 px tile and decoding
+one box, with no reading, tracing or drawing.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+from driver import User, add_raster, in_library, make_town, pause, read_shapes
+from qgis.core import QgsProject
+from qgis.utils import iface
+
+NEW_AREAS, BOXES = 5, 40
+STOCK = """if True:
+    import time, torch
+    from transformers import Sam2Model
+    from mmsam_geo.models.stock import fetch
+    model, times = Sam2Model.from_pretrained(fetch("sam2.1-tiny")).eval(), []
+    image, box = torch.randn(1, 3, 1024, 1024), torch.tensor([[[400.0, 400, 480, 460]]])
+    for _ in range(4):
+        start = time.perf_counter()
+        with torch.inference_mode():
+            model(pixel_values=image, input_boxes=box, multimask_output=False)
+        times.append(time.perf_counter() - start)
+    print(times[1:])"""
+
+
+def time_box(user, box, after=0.2):
+    """Move the view to the box, wait `after` seconds, and drag."""
+    user.look_at(box, margin=40)
+    pause(after)
+    user.drag(box)
+    if user.outline() is None:
+        sys.exit(f"No outline: {user.warnings()}")
+    user.canvas.viewport().repaint()
+    return time.perf_counter() - user.released_at
+
+
+def time_new_area(user, box, boxes, ahead):
+    """In a new worker, which has answered one box far from this one."""
+    user.session.stop()
+    with patch.object(user.page.mapper, "look_ahead"):
+        time_box(user, max(boxes, key=box.distance))
+        if not ahead:
+            return time_box(user, box, after=0.5)
+    return time_box(user, box, after=0.5)
+
+
+def report(name, seconds):
+    median, slowest = 1000 * statistics.median(seconds), 1000 * max(seconds)
+    print(f"{name:46} median {median:6.0f} ms, slowest {slowest:6.0f} ms, n={len(seconds)}")
+
+
+def main(rgb, boxes_path, model=""):
+    report("Stock SAM 2.1 tiny, encode and decode", in_library(STOCK))
+    iface.mainWindow().resize(1600, 1000)
+    QgsProject.instance().writeEntry("mmsam_qgis", "model", model)
+    user = User(add_raster(Path(rgb)).crs())
+    user.open_dock()
+    boxes = read_shapes(boxes_path, user.crs)
+    spread = boxes[:: len(boxes) // NEW_AREAS][:NEW_AREAS]
+    report("First box in a new area", [time_new_area(user, box, boxes, False) for box in spread])
+    report("The same, interrupting the encoding ahead", [time_new_area(user, box, boxes, True) for box in spread])
+    near = sorted(boxes, key=boxes[len(boxes) // 2].distance)[:BOXES]
+    for box in near:
+        time_box(user, box, after=0.4)
+    report("Box on an encoded tile", [time_box(user, box) for box in near])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        town = {} if sys.argv[1:] else make_town(folder, ("rgb",), size=400)
+        main(*(sys.argv[1:] or (town["rgb"], town["boxes"])))

@@ -1,0 +1,47 @@
+"""From the ZIP in a clean profile, through the install button, to a first polygon."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from driver import iou, wait_until
+from mmsam_qgis.runtime import environment
+
+
+@pytest.fixture
+def setup(user, monkeypatch):
+    """The setup page of someone who has no Python with the library."""
+    python = os.environ["MMSAM_GEO_PYTHON"]
+    monkeypatch.setenv("UV_PYTHON", os.environ.get("UV_PYTHON", os.path.realpath(python)))
+    monkeypatch.setenv("UV_CONSTRAINT", os.environ.get("UV_CONSTRAINT", str(Path(__file__).parent / "constraints.txt")))
+    user.dock.setup.use_python("")
+    user.page.setup.click()
+    yield user.dock.setup
+    user.dock.setup.abort()
+    user.dock.setup.use_python(python)
+
+
+def test_install_survives_a_failure_and_a_cancel(user, houses, setup, web, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UV_DEFAULT_INDEX", web(tmp_path))
+        setup.install.click()
+    wait_until(setup.install.isVisible)
+    assert "failed (HTTP 404)" in setup.status.text()
+
+    setup.install.click()
+    wait_until(lambda: "Resolved" in setup.log.toPlainText() or setup.install.isVisible())
+    setup.cancel.click()
+    wait_until(setup.install.isVisible)
+    assert (setup.status.text(), environment.python()) == ("Cancelled.", None), setup.log.toPlainText()
+
+    setup.install.click()
+    wait_until(lambda: not setup.cancel.isVisible(), seconds=900)
+    assert environment.python() == str(environment.private_python()), setup.status.text() + setup.log.toPlainText()
+
+    user.drag(houses[0])
+    assert iou(user.outline(), houses[0]) > 0.7
+    assert environment.private_folder().as_posix() in Path(f"/proc/{user.session.worker.pid}/cmdline").read_text()
+
+    (environment.private_folder() / environment.FINGERPRINT).write_text("an older library")
+    assert environment.python() is None

@@ -1,0 +1,96 @@
+"""The algorithms: from Python, in a model, and from qgis_process."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import processing
+import pytest
+from qgis.core import (
+    QgsApplication,
+    QgsProcessingException,
+    QgsProcessingFeatureSourceDefinition,
+    QgsProcessingFeedback,
+    QgsProcessingModelAlgorithm,
+    QgsProcessingModelChildAlgorithm,
+    QgsProcessingModelChildParameterSource,
+    QgsProject,
+    QgsRasterLayer,
+    QgsVectorLayer,
+)
+
+from driver import iou
+from mmsam_qgis import FOLDER
+
+
+def test_segment_takes_the_selected_boxes_and_keeps_their_attributes(town):
+    boxes = QgsProject.instance().addMapLayer(QgsVectorLayer(str(town["boxes"])))
+    boxes.selectByExpression("building_id IN (2, 3)")
+    feedback, percentages = QgsProcessingFeedback(), []
+    feedback.progressChanged.connect(percentages.append)
+    selected = QgsProcessingFeatureSourceDefinition(boxes.id(), True)
+    parameters = {"RGB": str(town["rgb"]), "BOXES": selected, "OUTPUT": "TEMPORARY_OUTPUT"}
+    found = processing.run("mmsam:segment", parameters, feedback=feedback)["OUTPUT"]
+    truth = {f["building_id"]: f.geometry() for f in QgsVectorLayer(str(town["buildings"])).getFeatures()}
+    scores = {f["building_id"]: iou(f.geometry(), truth[f["building_id"]]) for f in found.getFeatures()}
+    assert scores.keys() == {2, 3}
+    assert min(scores.values()) > 0.6
+    assert percentages[-1] == 100
+
+
+def test_a_model_chains_rasterize_into_align(town):
+    given, model = QgsProcessingModelChildParameterSource, QgsProcessingModelAlgorithm("chain")
+    steps = {
+        "rasterize": {"DSM": given.fromStaticValue(str(town["dsm"]))},
+        "align": {
+            "RGB": given.fromStaticValue(str(town["rgb"])),
+            "HEIGHT": given.fromChildOutput("rasterize", "OUTPUT"),
+        },
+    }
+    for name, parameters in steps.items():
+        step = QgsProcessingModelChildAlgorithm(f"mmsam:{name}")
+        step.setChildId(name)
+        for key, source in parameters.items():
+            step.addParameterSources(key, [source])
+        model.addChildAlgorithm(step)
+    results = processing.run(model, {})["CHILD_RESULTS"]
+    aligned = QgsRasterLayer(results["align"]["OUTPUT"])
+    assert aligned.bandCount() == 4
+    assert 3 < aligned.dataProvider().bandStatistics(4).maximumValue < 60
+
+
+def test_qgis_process_rasterizes_a_point_cloud(town, tmp_path):
+    variables = os.environ | {"QGIS_PLUGINPATH": str(FOLDER.parent), "QGIS_CUSTOM_CONFIG_PATH": str(tmp_path)}
+    subprocess.run(["qgis_process", "plugins", "enable", "mmsam_qgis"], env=variables, check=True, capture_output=True)
+    arguments = ["run", "mmsam:rasterize", "--json", "--", f"LIDAR={town['lidar']}", f"OUTPUT={tmp_path}/h.tif"]
+    ended = subprocess.run(["qgis_process", *arguments], env=variables, capture_output=True, text=True, check=False)
+    assert ended.returncode == 0, ended.stderr
+    height = QgsRasterLayer(json.loads(ended.stdout)["results"]["OUTPUT"])
+    assert 3 < height.dataProvider().bandStatistics(1).maximumValue < 60
+
+
+def test_training_reports_progress_and_can_be_cancelled(town, tmp_path):
+    class Impatient(QgsProcessingFeedback):
+        def setProgressText(self, text):
+            self.cancel()
+
+    feedback = Impatient()
+    parameters = {"RGB": str(town["rgb"]), "MASKS": str(town["buildings"]), "OUTPUT": str(tmp_path / "model")}
+    assert processing.run("mmsam:train", parameters, feedback=feedback) == {}
+    assert feedback.isCanceled()
+    assert not list(Path(parameters["OUTPUT"]).glob("*"))
+
+
+def test_the_librarys_message_becomes_the_error(town):
+    parameters = {"RGB": str(town["rgb"]), "BOXES": str(town["boxes"]), "MODEL": "nothing", "OUTPUT": "memory:"}
+    with pytest.raises(QgsProcessingException, match=r"^nothing: not a model"):
+        processing.run("mmsam:segment", parameters)
+
+
+def test_every_algorithm_and_parameter_has_help():
+    algorithms = QgsApplication.processingRegistry().providerById("mmsam").algorithms()
+    assert {algorithm.name() for algorithm in algorithms} == {"segment", "train", "rasterize", "align"}
+    for algorithm in algorithms:
+        assert algorithm.shortHelpString()
+        assert all(parameter.help() for parameter in algorithm.parameterDefinitions())
