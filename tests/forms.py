@@ -35,11 +35,11 @@ class Raster:
         return replace(self, values=values)
 
     def moved(self, east, north):
-        return replace(self, transform=Affine.translation(east, north) * self.transform)
+        return replace(self, transform=Affine.translation(east, north) @ self.transform)
 
     def crop(self, rows, columns):
         corner = Affine.translation(columns.start, rows.start)
-        return replace(self, values=self.values[:, rows, columns], transform=self.transform * corner)
+        return replace(self, values=self.values[:, rows, columns], transform=self.transform @ corner)
 
     def warped(self, grid):
         """On another grid, with zeros around it."""
@@ -67,11 +67,18 @@ class Raster:
         return path
 
 
+def waves(bands=3, shape=(240, 300)):
+    """A smooth synthetic picture at 0.2 m, in which a shift of one pixel shows."""
+    rows, columns = np.indices(shape)
+    layers = [np.sin(columns / (4 + n % 3) + n) + np.cos(rows / (6 - n % 3) + columns / 40) for n in range(bands)]
+    return Raster((128 + 55 * np.array(layers)).astype("uint8"), Affine(0.2, 0, 721_104, 0, -0.2, 6_248_776))
+
+
 def with_collar(image, fill):
     """The image inside a border, and where the image is."""
     values = np.pad(image.values, ((0, 0), (40, 40), (40, 40)), constant_values=fill)
     inside = np.pad(np.ones(image.values.shape[1:], bool), 40)
-    return Raster(values, image.transform * Affine.translation(-40, -40), image.crs), inside
+    return Raster(values, image.transform @ Affine.translation(-40, -40), image.crs), inside
 
 
 def quarters(image, overlap=0):
@@ -124,13 +131,21 @@ def world_file(image, folder):
 def rotated(image, folder):
     side = int(max(image.grid.shape) * 1.4)
     x, y = image.grid.extent.centroid.coords[0]
-    turn = Affine.translation(x, y) * Affine.rotation(25) * Affine.scale(image.transform.a, image.transform.e)
-    grid = GeoBox((side, side), turn * Affine.translation(-side / 2, -side / 2), image.crs)
+    turn = Affine.translation(x, y) @ Affine.rotation(25) @ Affine.scale(image.transform.a, image.transform.e)
+    grid = GeoBox((side, side), turn @ Affine.translation(-side / 2, -side / 2), image.crs)
     return image.warped(grid).save(folder / "rotated.tif", nodata=0)
 
 
 def south_up(image, folder):
     return Raster(image.values[:, ::-1], image.grid.flipy().affine, image.crs).save(folder / "south.tif")
+
+
+def rescaled(dtype, gain, offset=0, collar=None):
+    def write(image, folder):
+        deep = image.holding(image.values.astype(dtype) * gain + offset)
+        return (deep if collar is None else with_collar(deep, collar)[0]).save(folder / f"{dtype}.tif")
+
+    return write
 
 
 def reprojected(crs):
@@ -154,13 +169,9 @@ SAME_PIXELS = {
     "tiles": tiles,
 }
 STRETCHED = {
-    "16 bit": lambda image, folder: image.holding(image.values.astype("uint16") * 257).save(folder / "16.tif"),
-    "11 bit with collar": lambda image, folder: with_collar(image.holding(image.values.astype("uint16") * 7 + 150), 0)[
-        0
-    ].save(folder / "11.tif"),
-    "float": lambda image, folder: with_collar(image.holding(image.values.astype("float32") / 600), np.nan)[0].save(
-        folder / "float.tif"
-    ),
+    "16 bit": rescaled("uint16", 257),
+    "11 bit with collar": rescaled("uint16", 7, offset=150, collar=0),
+    "float": rescaled("float32", 1 / 600, collar=np.nan),
 }
 RESAMPLED = {
     "degrees": reprojected("EPSG:4326"),

@@ -90,7 +90,7 @@ def _row(shift: Shift) -> list[object]:
 def _panels(scene: Scene, sensor: str, shifts: list[Shift]) -> dict[str, Image.Image]:
     """The sensor's edges over the reference, where the evidence is clearest."""
     best = max(shifts, key=lambda shift: (shift.applied, shift.confidence), default=None)
-    window = _window(scene, sensor, best and best.clearest)
+    window = _window(scene, sensor, best.clearest if best else None)
     outcome = f"moved {best.east:+.1f} m east, {best.north:+.1f} m north" if best and best.applied else "not moved"
     backdrop = _backdrop(scene, window)
     return {
@@ -101,9 +101,9 @@ def _panels(scene: Scene, sensor: str, shifts: list[Shift]) -> dict[str, Image.I
 
 def _window(scene: Scene, sensor: str, centre: tuple[float, float] | None) -> GeoBox:
     overlap = scene.footprints[sensor] & scene.footprints[scene.reference]
-    column, row = ~scene.grid.affine * (centre or (overlap or scene.coverage).representative_point().coords[0])
+    column, row = ~scene.grid.affine @ (centre or (overlap or scene.coverage).representative_point().coords[0])
     corner = Affine.translation(round(column) - PANEL // 2, round(row) - PANEL // 2)
-    return GeoBox((PANEL, PANEL), scene.grid.affine * corner, scene.grid.crs)
+    return GeoBox((PANEL, PANEL), scene.grid.affine @ corner, scene.grid.crs)
 
 
 def _backdrop(scene: Scene, window: GeoBox) -> Image.Image:

@@ -25,9 +25,19 @@ BLOCK = 38
 REACH = 12
 RIVAL_DISTANCE = 3
 FINEST_PIXEL, COARSEST_PIXEL = 0.6, 2.5
-SMALLEST_SHIFT = 1.2  # lean and shadows alone give up to 1 m on data that is aligned
+SMALLEST_SHIFT = 1.3  # the lean of buildings alone gives about this much on data that is aligned
 
 MIN_CONFIDENCE = 3
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The two pictures to match, each read where its files place it."""
+
+    label: str
+    reference: Read
+    moving: Read
+    shadows: bool  # one is of height and the other of sunlight
 
 
 @dataclass(frozen=True)
@@ -52,21 +62,18 @@ class Shift:
 class ShiftField:
     """Shifts at the centres of regions that tile the overlap, blended smoothly between them.
 
-    `reference` and `moving` read each sensor where its files place it. `resolution` is the coarser one's.
+    `resolution` is that of the coarser sensor.
     """
 
-    def __init__(
-        self, label: str, reference: Read, moving: Read, overlap: shapely.Geometry, grid: GeoBox, resolution: float
-    ) -> None:
-        self._label, self._reference, self._moving, self._overlap = label, reference, moving, overlap
-        self._step = grid.affine.a
+    def __init__(self, pair: Pair, overlap: shapely.Geometry, grid: GeoBox, resolution: float) -> None:
+        self._pair, self._overlap = pair, overlap
         left, bottom, right, top = overlap.bounds
-        (first_column, first_row), (last_column, last_row) = ~grid.affine * (left, top), ~grid.affine * (right, bottom)
-        zoom = max(1, round(max(FINEST_PIXEL, resolution) / self._step))
+        (first_column, first_row), (last_column, last_row) = ~grid.affine @ (left, top), ~grid.affine @ (right, bottom)
+        zoom = max(1, round(max(FINEST_PIXEL, resolution) / grid.affine.a))
         extent = np.ceil(np.round([last_row - first_row, last_column - first_column], 3) / zoom)
-        self._counts = np.maximum(1, np.round(extent * zoom * self._step / REGION)).astype(int)
+        self._counts = np.maximum(1, np.round(extent * zoom * grid.affine.a / REGION)).astype(int)
         shape = np.maximum(1, np.ceil(extent / self._counts)).astype(int)
-        transform = grid.affine * Affine.translation(round(first_column), round(first_row)) * Affine.scale(zoom)
+        transform = grid.affine @ Affine.translation(round(first_column), round(first_row)) @ Affine.scale(zoom)
         self._first = GeoBox(shape.tolist(), transform, grid.crs)
         self._shifts: dict[tuple[int, int], Shift] = {}
         self._lock = threading.Lock()
@@ -82,7 +89,7 @@ class ShiftField:
                 if shift.applied and not any(earlier.applied for earlier in self._shifts.values()):
                     logger.info(
                         "%s: moved %+.1f m east and %+.1f m north%s to match the reference. --no-align turns this off.",
-                        self._label,
+                        self._pair.label,
                         shift.east,
                         shift.north,
                         " in the first region read" if self._counts.max() > 1 else "",
@@ -97,9 +104,8 @@ class ShiftField:
             return read(window)
         east, north = self._moves(window)
         if np.ptp(east) < 1e-3 and np.ptp(north) < 1e-3:
-            # By whole pixels of the grid, so that nothing is resampled.
-            back = np.round([-east.flat[0] / self._step, -north.flat[0] / self._step]) * self._step
-            return read(GeoBox(window.shape, Affine.translation(*back) * window.affine, window.crs))
+            back = Affine.translation(-east.flat[0], -north.flat[0])
+            return read(GeoBox(window.shape, back @ window.affine, window.crs))
         right, down = np.rint(-east / pixel).astype(int), np.rint(north / pixel).astype(int)
         margin = int(max(np.abs(right).max(), np.abs(down).max()))
         padded = read(window.pad(margin))
@@ -109,7 +115,7 @@ class ShiftField:
 
     def _moves(self, window: GeoBox) -> NDArray[np.float64]:
         """East and north at each pixel, or at a single one if they are the same throughout."""
-        relative = ~self._first.affine * window.affine
+        relative = ~self._first.affine @ window.affine
         ys = (relative.f + relative.e * (np.arange(window.height) + 0.5)) / self._first.height
         xs = (relative.c + relative.a * (np.arange(window.width) + 0.5)) / self._first.width
         (rows, row_weights), (columns, column_weights) = _tents(ys, self._counts[0]), _tents(xs, self._counts[1])
@@ -133,15 +139,16 @@ class ShiftField:
         if not self._has_data(region) or min(region.shape) * pixel < BLOCK:
             return Shift(region)
         found = match(
-            self._reference(region),
-            self._moving(region),
+            self._pair.reference(region),
+            self._pair.moving(region),
             block=max(24, 8 * round(BLOCK / pixel / 8)),
             reach=max(8, math.ceil(REACH / pixel - 1e-6)),
             apart=max(3, RIVAL_DISTANCE / pixel),
+            shadows=self._pair.shadows,
         )
         if found is None:
             return Shift(region)
-        return Shift(region, -found.right * pixel, found.down * pixel, found.confidence, region.affine * found.clearest)
+        return Shift(region, -found.right * pixel, found.down * pixel, found.confidence, region.affine @ found.clearest)
 
 
 def _tents(positions: NDArray, count: int) -> tuple[range, NDArray[np.float64]]:

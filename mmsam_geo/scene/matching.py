@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mmsam_geo.pixels import Pixels
 
 MIN_BLOCKS = 6  # fewer cannot show that they agree
+SIGN_WEIGHT = 0.7  # the least error on the four Hérault training scenes, of weights from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,13 @@ class Match:
     clearest: tuple[int, int]  # column and row of the block that matches best
 
 
-def edge_directions(pixels: Pixels) -> NDArray[np.complex64]:
-    """Each edge's direction as a doubled angle, so that light-to-dark matches dark-to-light. Strong edges saturate."""
-    valid = np.pad(pixels.valid, 1)
-    inside = valid[1:-1, 1:-1] & valid[:-2, 1:-1] & valid[2:, 1:-1] & valid[1:-1, :-2] & valid[1:-1, 2:]
-    directions = _directions(pixels.values, inside)
-    if len(pixels.values) > 1:  # edges of hue count double: shadows, which lie beside their objects, have weaker ones
-        directions += 2 * _directions(pixels.values / (pixels.values.sum(axis=0) + np.float32(0.1)), inside)
-    return directions
-
-
-def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: float) -> Match | None:
+def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: float, shadows: bool) -> Match | None:
     """The best shift of up to `reach` pixels, or None if the pictures share too few edges or it lies beyond.
 
     Each square of `block` pixels gives its own correlations. A rival shift lies at least `apart` pixels away.
+    `shadows` says that one picture is of height and the other of sunlight.
     """
-    surfaces = _correlations(edge_directions(reference), edge_directions(other), block, reach)
+    surfaces = _correlations(_edges(reference, shadows), _edges(other, shadows), block, reach)
     used = surfaces.any(axis=(2, 3))
     if used.sum() < MIN_BLOCKS:
         return None
@@ -50,35 +42,67 @@ def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: fl
     leads = surfaces[..., row, column] - surfaces[..., rival_row, rival_column]
     standard_error = leads[used].std(ddof=1) / np.sqrt(used.sum())
     best_row, best_column = np.unravel_index(leads.argmax(), leads.shape)
+    down, right = _centre_of_peak(total, int(row), int(column))
     return Match(
-        right=float(column - reach + _vertex(*total[row, column - 1 : column + 2])),
-        down=float(row - reach + _vertex(*total[row - 1 : row + 2, column])),
+        right=right - reach,
+        down=down - reach,
         confidence=float(leads[used].mean() / (standard_error + 1e-6)),
         clearest=(int((best_column + 0.5) * block), int((best_row + 0.5) * block)),
     )
 
 
-def _directions(values: NDArray[np.float32], inside: NDArray[np.bool_]) -> NDArray[np.complex64]:
-    across, down = values[:, 1:-1, 2:] - values[:, 1:-1, :-2], values[:, 2:, 1:-1] - values[:, :-2, 1:-1]
-    doubled = np.zeros(inside.shape, np.complex64)
-    doubled.real[1:-1, 1:-1] = (across * across - down * down).sum(axis=0)
-    doubled.imag[1:-1, 1:-1] = 2 * (across * down).sum(axis=0)
-    doubled *= inside
-    strength = np.abs(doubled)
-    return doubled / (strength + np.float32(strength.sum() / max(inside.sum(), 1) + 1e-7))
+def _edges(pixels: Pixels, shadows: bool) -> NDArray[np.complex64]:
+    """(cues, rows, columns): each edge's direction as a complex number. Strong edges saturate."""
+    valid = np.pad(pixels.valid, 1)
+    inside = valid[1:-1, 1:-1] & valid[:-2, 1:-1] & valid[2:, 1:-1] & valid[1:-1, :-2] & valid[1:-1, 2:]
+    gradients = _gradients(pixels.values, inside)
+    # Squaring doubles the angle, so that light-to-dark matches dark-to-light.
+    lines = _saturated(np.square(gradients).sum(axis=0), inside)
+    if len(pixels.values) > 1:  # edges of hue count double, being less often those of shadows
+        hues = pixels.values / (pixels.values.sum(axis=0) + np.float32(0.1))
+        lines += 2 * _saturated(np.square(_gradients(hues, inside)).sum(axis=0), inside)
+    if not shadows:
+        return lines[None]
+    # A shadow's far edge runs beside a wall and would pull the height about a metre towards it. Brightness falls
+    # across that edge as height rises, but rises from the shadow onto the roof, so the sign tells them apart.
+    rising = gradients.sum(axis=0)
+    return np.stack([lines, _saturated(rising * np.abs(rising), inside) * SIGN_WEIGHT**0.5])
+
+
+def _gradients(values: NDArray[np.float32], inside: NDArray[np.bool_]) -> NDArray[np.complex64]:
+    gradients = np.zeros(values.shape, np.complex64)
+    gradients.real[..., 1:-1] = values[..., 2:] - values[..., :-2]
+    gradients.imag[:, 1:-1] = values[:, 2:] - values[:, :-2]
+    gradients[:, ~inside] = 0
+    return gradients
+
+
+def _saturated(field: NDArray[np.complex64], inside: NDArray[np.bool_]) -> NDArray[np.complex64]:
+    strength = np.abs(field)
+    return field * (1 / (strength + np.float32(strength.sum() / max(inside.sum(), 1) + 1e-7)))
 
 
 def _correlations(reference: NDArray, other: NDArray, block: int, reach: int) -> NDArray[np.float32]:
     """(block rows, block columns, down, right): each block of the reference against the other at every shift."""
-    side = block + 2 * reach
-    to_whole_blocks = [(0, -length % block) for length in reference.shape]
-    blocks = sliding_window_view(np.pad(reference, to_whole_blocks), (block, block))[::block, ::block]
-    around = sliding_window_view(np.pad(np.pad(other, to_whole_blocks), reach), (side, side))[::block, ::block]
-    blocks = blocks - blocks.mean(axis=(2, 3), keepdims=True)
-    spectra = np.fft.fft2(around) * np.fft.fft2(blocks, (side, side)).conj()
-    return np.fft.ifft2(spectra).real[..., : 2 * reach + 1, : 2 * reach + 1]
+    side, shifts = block + 2 * reach, 2 * reach + 1
+    rows, columns = (-length % block for length in reference.shape[1:])
+    reference = np.pad(reference, [(0, 0), (0, rows), (0, columns)])
+    other = np.pad(other, [(0, 0), (reach, reach + rows), (reach, reach + columns)])
+    surfaces = []
+    for top in range(0, reference.shape[1], block):  # a row of blocks fits in the processor's cache
+        blocks = sliding_window_view(reference[:, top : top + block], (block, block), (1, 2))[:, 0, ::block]
+        around = sliding_window_view(other[:, top : top + side], (side, side), (1, 2))[:, 0, ::block]
+        blocks = blocks - blocks.mean(axis=(2, 3), keepdims=True)
+        # With "ortho" NumPy stays in single precision.
+        spectra = np.fft.fft2(around, norm="ortho") * np.fft.fft2(blocks, (side, side), norm="ortho").conj()
+        surfaces.append(np.fft.ifft2(spectra.sum(axis=0), norm="ortho").real[:, :shifts, :shifts])
+    return np.stack(surfaces)
 
 
-def _vertex(before: float, peak: float, after: float) -> float:
-    """Where a parabola through three neighbours peaks, relative to the middle one."""
-    return (before - after) / min(2 * (before - 2 * peak + after), -1e-12)
+def _centre_of_peak(surface: NDArray[np.float32], row: int, column: int) -> tuple[float, float]:
+    """The centre of mass of the peak's cap, which depends less than its tip on how the two sets of pixels lie."""
+    rows, columns = np.indices(surface.shape)
+    floor = surface.max() - 0.3 * (surface.max() - np.median(surface))
+    cap = np.maximum(surface - floor, 0) * (np.hypot(rows - row, columns - column) <= 4)
+    cap[row, column] += 1e-9
+    return float(np.average(rows, weights=cap)), float(np.average(columns, weights=cap))

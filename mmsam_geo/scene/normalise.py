@@ -5,18 +5,30 @@ from functools import partial
 
 import numpy as np
 
+from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.imagery import is_display_ready
 from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.sample import sample_values
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.stored import Values
 
-Normalise = Callable[[Values], Values]
+Normalise = Callable[[Pixels], Pixels]
 
 _PERCENTILES = (0.5, 99.5)
 
 
 def normaliser(sensor: str, source: Source) -> Normalise:
+    rule = _rule(sensor, source)
+
+    def normalise(pixels: Pixels) -> Pixels:
+        values = rule(pixels.values)
+        values *= pixels.valid
+        return Pixels(values, pixels.valid)
+
+    return normalise
+
+
+def _rule(sensor: str, source: Source) -> Callable[[Values], Values]:
     if sensor == "height":
         return _log_height
     if sensor == "rgb" and isinstance(source, RasterSource) and is_display_ready(source.rasters[0]):
@@ -26,7 +38,7 @@ def normaliser(sensor: str, source: Source) -> Normalise:
 
 
 def _log_height(metres: Values) -> Values:
-    return np.log1p(np.clip(metres, 0, 100)) / np.float32(np.log1p(30))
+    return np.divide(np.log1p(np.clip(metres, 0, 100)), np.float32(np.log1p(30)))
 
 
 def _stretch(values: Values, low: Values | np.float32, span: Values | np.float32) -> Values:

@@ -12,7 +12,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.scene.alignment import COARSEST_PIXEL, ShiftField
+from mmsam_geo.scene.alignment import COARSEST_PIXEL, Pair, Read, ShiftField
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
 from mmsam_geo.sources.ground import crs_name, project, stated_crs
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import xarray
 
 logger = logging.getLogger(__name__)
+
+_TOO_COARSE = 2  # metres
 
 
 class Scene:
@@ -45,6 +47,9 @@ class Scene:
         self._reopen: Callable[[], Scene] = partial(Scene, sources, resolution=resolution, align=align)
         name = crs_name(self.grid.crs)
         logger.info("Reading %s at %g m per pixel in %s.", " + ".join(sources), self.resolution, name)
+        finest = min(sources.values(), key=lambda source: source.resolution)
+        if finest.resolution > _TOO_COARSE:
+            logger.warning("%s: pixels of %.3g m are too coarse to outline houses.", finest.label, finest.resolution)
 
     @classmethod
     def open(
@@ -71,11 +76,11 @@ class Scene:
 
     def read(self, sensor: str, window: GeoBox) -> Pixels:
         """Co-registered values in about 0..1, for any north-up window in the grid's CRS."""
-        return self._normalised(sensor, self._co_registered(sensor, window))
+        return self._normalise[sensor](self._co_registered(sensor, window))
 
     def read_unaligned(self, sensor: str, window: GeoBox) -> Pixels:
         """Like `read`, but where the files' own georeferencing places the pixels."""
-        return self._normalised(sensor, self.sources[sensor].read(window))
+        return self._normalise[sensor](self.sources[sensor].read(window))
 
     def read_physical(self, sensor: str, window: GeoBox) -> Values:
         """Co-registered metres, decibels or digital numbers, with NaN in the voids."""
@@ -100,24 +105,27 @@ class Scene:
         read = self.sources[sensor].read
         return self.shifts[sensor].read(read, window) if sensor in self.shifts else read(window)
 
-    def _normalised(self, sensor: str, pixels: Pixels) -> Pixels:
-        values = self._normalise[sensor](pixels.values)
-        values *= pixels.valid
-        return Pixels(values, pixels.valid)
-
     def _shift_fields(self) -> dict[str, ShiftField]:
         fields = {}
         for sensor, source in self.sources.items():
             overlap = self.footprints[sensor] & self.footprints[self.reference]
             resolution = max(source.resolution, self.sources[self.reference].resolution)
             if sensor != self.reference and overlap.area and resolution <= COARSEST_PIXEL:
-                reference, moving = (partial(self._picture, name) for name in (self.reference, sensor))
-                fields[sensor] = ShiftField(source.label, reference, moving, overlap, self.grid, resolution)
+                shadows = {sensor, self.reference} in ({"height", "rgb"}, {"height", "hsi"})
+                pair = Pair(source.label, self._picture(self.reference), self._picture(sensor), shadows)
+                fields[sensor] = ShiftField(pair, overlap, self.grid, resolution)
         return fields
 
-    def _picture(self, sensor: str, window: GeoBox) -> Pixels:
-        """What is matched: three colours, or the first band of a sensor that has none."""
-        pixels = self.read_unaligned(sensor, window)
-        return (
-            self.false_colour(sensor, pixels) if sensor in ("rgb", "hsi") else Pixels(pixels.values[:1], pixels.valid)
-        )
+    def _picture(self, sensor: str) -> Read:
+        """What is matched: three colours, or the first band of a sensor that has none.
+
+        It holds no reference to the scene, whose files therefore close as soon as it is dropped.
+        """
+        source, normalise = self.sources[sensor], self._normalise[sensor]
+        bands = false_colour_bands(source.bands) if sensor in ("rgb", "hsi") else [0]
+
+        def read(window: GeoBox) -> Pixels:
+            pixels = normalise(source.read(window))
+            return Pixels(pixels.values[bands], pixels.valid)
+
+        return read

@@ -4,6 +4,7 @@ import numpy as np
 
 from mmsam_geo.scene.scene import Scene
 from mmsam_geo.sources.ground import crs_name, extent_text
+from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.sample import sample_values
 
 
@@ -22,7 +23,6 @@ def summarise(scene: Scene) -> dict[str, dict[str, str]]:
 def _facts(scene: Scene, sensor: str) -> dict[str, str]:
     source, footprint = scene.sources[sensor], scene.footprints[sensor]
     names = source.bands if len(source.bands) <= 8 else (*source.bands[:2], "...", source.bands[-1])
-    low, high = np.percentile(sample_values(source), [1, 99])
     facts = {
         "CRS": crs_name(source.crs),
         "units": source.crs.proj.axis_info[0].unit_name,
@@ -30,8 +30,10 @@ def _facts(scene: Scene, sensor: str) -> dict[str, str]:
         "extent": extent_text(source.footprint).removesuffix(f" in {crs_name(source.crs)}"),
         "area": f"{footprint.area / 1e4:,.2f} ha",
         "bands": f"{len(source.bands)} ({', '.join(names)})",
-        "values": f"{low:.5g} to {high:.5g} (1st to 99th percentile of a sample)",
     }
+    if isinstance(source, RasterSource):  # a derived source may need long work before its first pixel
+        low, high = np.percentile(sample_values(source), [1, 99])
+        facts["values"] = f"{low:.5g} to {high:.5g} (1st to 99th percentile of a sample)"
     if sensor != scene.reference:
         reference = scene.footprints[scene.reference]
         facts["overlap"] = f"covers {(footprint & reference).area / reference.area:.0%} of {scene.reference}"

@@ -35,7 +35,7 @@ def open_elevation(rasters: Sequence[StoredRaster], label: str, numbers: Sequenc
             "If they are metres, say so with gdal_edit -units m.",
             label,
         )
-    unit = f"{stated or _horizontal_unit(first):.4g} m ({'stated' if stated else 'assumed'})"
+    unit = f"{stated or _horizontal_unit(first):.4g} m per unit ({'stated' if stated else 'assumed'})"
     return RasterSource(rasters, label, pick=pick, names=["height"], notes={"vertical unit": unit})
 
 

@@ -57,7 +57,7 @@ def metres_per_unit(crs: CRS, x: float, y: float) -> float:
 def ground_resolution(grid: GeoBox) -> float:
     """The side in metres of a square as large as the grid's central pixel."""
     assert grid.crs is not None
-    x, y = grid.affine * (grid.width / 2, grid.height / 2)
+    x, y = grid.affine @ (grid.width / 2, grid.height / 2)
     return float(np.sqrt(abs(grid.affine.determinant))) * metres_per_unit(grid.crs, x, y)
 
 

@@ -58,9 +58,9 @@ def _good_bands(rasters: Sequence[StoredRaster], label: str) -> list[Band]:
 def _average(values: Values, starts: Sequence[int]) -> Values:
     if len(starts) == len(values):
         return values
-    present = ~np.isnan(values)
+    counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.float32)
     with np.errstate(invalid="ignore"):
-        return np.add.reduceat(np.nan_to_num(values), starts) / np.add.reduceat(present, starts, dtype=np.float32)
+        return np.divide(np.add.reduceat(np.nan_to_num(values), starts), counts)
 
 
 def _name(bands: Sequence[Band]) -> str:

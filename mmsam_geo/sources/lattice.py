@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise, product
 
 import numpy as np
 from affine import Affine
@@ -23,10 +24,10 @@ def placement(grid: GeoBox, lattice: GeoBox) -> tuple[int, int, int] | None:
     """The column, row and zoom at which each pixel of `grid` is a whole block of the lattice's, if there are any."""
     if grid.crs != lattice.crs:
         return None
-    relative = ~lattice.affine * grid.affine
+    relative = ~lattice.affine @ grid.affine
     column, row, zoom = round(relative.c), round(relative.f), round(relative.a)
     corners = [(0, 0), (grid.width, 0), (0, grid.height)]
-    error = max(math.dist(relative * (x, y), (column + zoom * x, row + zoom * y)) for x, y in corners)
+    error = max(math.dist(relative @ (x, y), (column + zoom * x, row + zoom * y)) for x, y in corners)
     return (column, row, zoom) if zoom >= 1 and error < _TOLERANCE else None
 
 
@@ -62,7 +63,7 @@ class Lattice:
         reproject(
             patch,
             values,
-            src_transform=self._grid.affine * Affine.scale(zoom) * Affine.translation(left, top),
+            src_transform=self._grid.affine @ Affine.scale(zoom) @ Affine.translation(left, top),
             src_crs=self._grid.crs.wkt,
             src_nodata=nodata,
             dst_transform=grid.affine,
@@ -87,20 +88,24 @@ class Lattice:
     def _paste(self, column: int, row: int, zoom: int, shape: tuple[int, int], read: ReadWindow, bands: int) -> Values:
         values = np.full((bands, *shape), np.nan, np.float32)
         for index, (raster, x, y) in enumerate(self._members):
-            left, right = _cells(x - column, raster.grid.width, zoom, shape[1])
-            first, last = _cells(y - row, raster.grid.height, zoom, shape[0])
-            if right <= left:
-                continue
-            step = max(1, _STRIP_VALUES // (len(raster.bands) * (right - left)))
-            for top in range(first, last, step):
-                rows, columns = min(step, last - top), right - left
+            step = max(1, _STRIP_VALUES // (len(raster.bands) * shape[1]))
+            down = _runs(y - row, raster.grid.height, zoom, shape[0], step)
+            across = _runs(x - column, raster.grid.width, zoom, shape[1], shape[1])
+            for (top, bottom), (left, right) in product(down, across):
+                rows, columns = bottom - top, right - left
                 window = Window(column - x + left * zoom, row - y + top * zoom, columns * zoom, rows * zoom)
                 part = read(raster, window.crop(*raster.grid.shape), (rows, columns))
-                target = values[:, top : top + rows, left:right]
+                target = values[:, top:bottom, left:right]
                 np.copyto(target, part, where=np.isnan(target) if index else True)
         return values
 
 
-def _cells(start: int, length: int, zoom: int, count: int) -> tuple[int, int]:
-    """The range of cells, of `count`, whose centres lie in a run of pixels."""
-    return max(0, math.ceil(start / zoom - 0.5)), min(count, math.ceil((start + length) / zoom - 0.5))
+def _runs(start: int, length: int, zoom: int, count: int, longest: int) -> list[tuple[int, int]]:
+    """The cells, of `count`, whose centres lie in a stretch of pixels, as ranges to read at once.
+
+    A cell that the stretch fills only in part stands alone, or the others would be drawn out to make up for it.
+    """
+    begin, end = start / zoom, (start + length) / zoom
+    first, last = max(0, math.ceil(begin - 0.5)), min(count, math.ceil(end - 0.5))
+    cuts = {*range(first, last, longest), math.ceil(begin), math.floor(end), last}
+    return list(pairwise(sorted(cut for cut in cuts if first <= cut <= last)))

@@ -35,9 +35,10 @@ def sample_values(source: Source, read: Callable[[GeoBox], Values] | None = None
         found = list(islice((part for part in map(measured, _windows(source, pixel)) if part.size), _WINDOWS))
     if not found:  # small, or so sparse that reading all of it is cheap
         whole = GeoBox.from_bbox((left, bottom, right, top), source.crs, resolution=max(pixel, span / 1024), tight=True)
-        found = [measured(whole)]
-    if not found[0].size:
-        raise InputError(f"{source.label}: holds no data; every pixel is nodata or zero. Check the file in a GIS.")
+        if not source.read(whole).valid.any():
+            raise InputError(f"{source.label}: holds no data; every pixel is nodata. Check the file in a GIS.")
+        values = measured(whole)
+        return values if values.size else np.zeros((len(values), 1), np.float32)
     return np.concatenate(found, axis=1)
 
 
