@@ -15,14 +15,15 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.open_tiles import AHEAD, OpenTiles
+from mmsam_geo.inference.open_tiles import AHEAD, KEPT, OpenTiles
 from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.placing import place
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
+from mmsam_geo.polygons.footprints import finish
 from mmsam_geo.prompts.columns import parse_crs
 from mmsam_geo.scene import Scene, SourceLike
-from mmsam_geo.scene.cover import covering_tiles, to_pixels
+from mmsam_geo.scene.cover import covering_tiles, own_square, to_pixels
 
 MOST_WEIGHT_CELLS = 2048
 
@@ -35,17 +36,26 @@ class Building:
     area_m2: float
     sensors: str
     model: str
+    height_m: float
+    """The roof's median height above ground; NaN with no height data."""
 
 
 class Segmenter:
     """Takes the arguments of `segment_tiles`. In every method, coordinates are in `crs`, by default the scene's."""
 
     def __init__(
-        self, sources: Mapping[str, SourceLike], model: str | os.PathLike[str] | None = None, **scene_options: Any
+        self,
+        sources: Mapping[str, SourceLike],
+        model: str | os.PathLike[str] | None = None,
+        *,
+        quality: str = "fast",
+        raw_outlines: bool = False,
+        **scene_options: Any,
     ) -> None:
         spec = find_model(model)
         self.scene = Scene.open(sources, **scene_options)
-        self._engine = Engine(self.scene, spec)
+        self._engine = Engine(self.scene, spec, quality)
+        self._raw_outlines = raw_outlines
         self._tiles = OpenTiles(self._engine)
         encoders = tuple(self._engine.encoders.values())
         parts = [Part("encode", (encoder,), size) for encoder in encoders for size in (512, 1024)]
@@ -72,7 +82,20 @@ class Segmenter:
         outline = self._engine.outline(self._tiles.holding(prompt), [prompt])[0] if prompt else Outline()
         if not outline.sensors:
             raise InputError("The prompt is outside the data. Place it on the imagery, and check its CRS.")
-        return self._building(outline, crs)
+        return self._buildings([outline], crs)[0]
+
+    def find(self, area: shapely.Geometry | Sequence[float], crs: object = None) -> list[Building]:
+        """Every building that meets `area`, with no prompts."""
+        from mmsam_geo.inference import search
+
+        search.check_searchable(self._engine)
+        region = self._covered(area, crs)
+        tiles = search.tiles_for(self._engine, region)
+        if len(tiles) > KEPT:
+            hectares = KEPT * own_square(self._engine.grid, tiles[0]).area / 1e4
+            raise InputError(f"The area is over about {hectares:.0f} ha. Zoom in, or search it as a batch job.")
+        sightings = [seen for tile in tiles for seen in search.search_tile(self._engine, self._tiles.get(tile))]
+        return self._buildings(search.settle(sightings, region), crs)
 
     def prefetch(self, area: shapely.Geometry, crs: object = None) -> None:
         """Start encoding the tiles under `area`, from its centre outwards. Prompts go first."""
@@ -115,14 +138,24 @@ class Segmenter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _building(self, outline: Outline, crs: object) -> Building:
-        shape = outline.geometry
-        placed = shape and shapely.transform(shape, self._projection(crs, "INVERSE"), interleaved=False)
-        return Building(
-            placed, outline.score, shape.area if shape else 0.0, "+".join(outline.sensors), self._engine.spec.name
-        )
+    def _buildings(self, outlines: Sequence[Outline], crs: object) -> list[Building]:
+        shapes = [outline.geometry for outline in outlines]
+        if not self._raw_outlines:
+            shapes = finish(shapes, [outline.score for outline in outlines], self._engine.grid.affine.a)
+        project, model = self._projection(crs, "INVERSE"), self._engine.spec.name
+        return [
+            Building(
+                shapely.transform(shape, project, interleaved=False),
+                outline.score,
+                shape.area if shape else 0.0,
+                "+".join(outline.sensors),
+                model,
+                outline.height,
+            )
+            for shape, outline in zip(shapes, outlines, strict=True)
+        ]
 
-    def _covered(self, area: shapely.Geometry, crs: object) -> shapely.Geometry:
+    def _covered(self, area: shapely.Geometry | Sequence[float], crs: object) -> shapely.Geometry:
         region = self._to_grid(area, crs)
         finite = np.isfinite(shapely.get_coordinates(region)).all()
         return shapely.make_valid(region) & self.scene.coverage if finite else self.scene.coverage

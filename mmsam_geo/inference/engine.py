@@ -9,6 +9,7 @@ from affine import Affine
 from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.inference.parts import Part, Runtime
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime
@@ -21,6 +22,7 @@ from mmsam_geo.scene import Scene
 from mmsam_geo.scene.tiles import Tile
 
 BATCH = 4
+ZOOMS = {"fast": 1.0, "best": 1.6}
 BOX_SLACK = 0.03
 """An outline may pass its box by this share of the box's size."""
 
@@ -35,6 +37,8 @@ class Embedding:
     """By sensor, the share of each 4 px that it saw."""
     weights: dict[str, NDArray[np.float32]]
     """By sensor, the gate's weight in each 16 px."""
+    heights: NDArray[np.float32] | None = None
+    """Metres above ground in each 4 px, where the scene has heights."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,19 @@ class Outline:
     geometry: shapely.MultiPolygon | None = None
     score: float = float("nan")
     sensors: tuple[str, ...] = ()
+    height: float = float("nan")
+    """The roof's median height above ground, in metres."""
 
 
 class Engine:
     """A scene and a model. Tiles and prompts are in pixels of `grid`. Safe to use from any thread."""
 
-    def __init__(self, scene: Scene, spec: ModelSpec, runtime: Runtime | None = None) -> None:
+    def __init__(self, scene: Scene, spec: ModelSpec, quality: str = "fast", runtime: Runtime | None = None) -> None:
+        if quality not in ZOOMS:
+            raise InputError(f"{quality}: not a quality. Choose {' or '.join(ZOOMS)}.")
         self.scene, self.spec = scene, spec
-        self.grid: GeoBox = scene.grid
+        shape = np.ceil(np.multiply(scene.grid.shape.yx, ZOOMS[quality])).astype(int).tolist()
+        self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / ZOOMS[quality]), scene.grid.crs)
         self.encoders = route(spec, scene.sensors)
         self.runtime = runtime or open_runtime(spec)
 
@@ -66,12 +75,13 @@ class Engine:
                 before_run()
                 features.append(self.runtime.run(Part("encode", (encoder,), tile.size), [image.values[None]]))
                 valid[sensor] = _share_valid(pixels)
+        heights = self.scene.read_physical("height", window.zoom_out(LOGIT))[0] if "height" in valid else None
         if len(valid) < 2:
             alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
-            return Embedding(tile, features[0] if features else [], valid, alone)
+            return Embedding(tile, features[0] if features else [], valid, alone, heights)
         inputs = [np.stack(list(valid.values()))[None], *(level for levels in features for level in levels)]
         *levels, weights = self.runtime.run(Part("fuse", tuple(valid)), inputs)
-        return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)))
+        return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)), heights)
 
     def outline(self, embedding: Embedding, prompts: Sequence[Prompt]) -> list[Outline]:
         tile, cells = embedding.tile, embedding.tile.size // CELL
@@ -80,7 +90,7 @@ class Engine:
         seen = [index for index, names in enumerate(sensors) if names]
         placement = tile.window(self.grid).affine
         outlines = [Outline()] * len(prompts)
-        for batch in batches([local[index] for index in seen], cells, BATCH):
+        for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, BATCH):
             windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
             results = self.runtime.run(Part("decode"), [*windows, batch.points, batch.labels, batch.origins])
             for member, origin, logits, scores in zip(batch.members, batch.origins, *results, strict=True):
@@ -88,7 +98,10 @@ class Engine:
                 best = self._candidate(local[index], scores)
                 transform = placement @ Affine(LOGIT, 0, float(origin[0]), 0, LOGIT, float(origin[1]))
                 geometry = trace(logits[best], transform, _limit(local[index], placement))
-                outlines[index] = Outline(geometry, float(np.clip(scores[best], 0, 1)), sensors[index])
+                score = float(np.clip(scores[best], 0, 1)) if geometry else float("nan")
+                outlines[index] = Outline(
+                    geometry, score, sensors[index], _roof_height(embedding, origin, logits[best])
+                )
         return outlines
 
     def _candidate(self, prompt: Prompt, scores: NDArray[np.float32]) -> int:
@@ -100,6 +113,15 @@ class Engine:
 def _share_valid(pixels: Pixels) -> NDArray[np.float32]:
     rows = sum(pixels.valid[start::LOGIT].view(np.uint8) for start in range(LOGIT))
     return np.divide(sum(rows[:, start::LOGIT] for start in range(LOGIT)), LOGIT**2, dtype=np.float32)
+
+
+def _roof_height(embedding: Embedding, origin: NDArray[np.float32], logits: NDArray[np.float32]) -> float:
+    if embedding.heights is None:
+        return float("nan")
+    column, row = (origin // LOGIT).astype(int)
+    window = embedding.heights[row : row + len(logits), column : column + len(logits)]
+    roof = window[(logits > 0) & np.isfinite(window)]
+    return float(np.median(roof)) if roof.size else float("nan")
 
 
 def _seen_by(embedding: Embedding, prompt: Prompt) -> tuple[str, ...]:

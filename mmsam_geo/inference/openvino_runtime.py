@@ -26,6 +26,11 @@ import openvino  # noqa: E402
 
 logger = logging.getLogger(__name__)
 PACKAGE = Path(__file__).parent.parent
+DEFINITION = [
+    "inference/graphs",
+    *(f"models/{name}" for name in "adapter attention backbone detector gate network sam1 sam2 tuning".split()),  # noqa: SIM905
+]
+"""The modules that define the graphs, so that an upgrade never runs stale ones."""
 
 
 class OpenVinoRuntime:
@@ -34,9 +39,7 @@ class OpenVinoRuntime:
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         reduced = "BF16" in abilities and os.environ.get("MMSAM_GEO_PRECISION") != "float32"
         self._precision = "bf16" if reduced else "f32"
-        definition = [
-            path.read_bytes() for path in sorted([*PACKAGE.glob("models/*.py"), PACKAGE / "inference/graphs.py"])
-        ]
+        definition = [(PACKAGE / name).with_suffix(".py").read_bytes() for name in DEFINITION]
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME"), abilities
         self.fingerprint = digest(spec.fingerprint(), definition, openvino.get_version(), processor, self._precision)
         self._compiled: dict[Part, Any] = {}

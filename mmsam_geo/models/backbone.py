@@ -1,7 +1,7 @@
 """What the rest of the product needs from a SAM, whichever generation it is."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,17 @@ Levels = list[Tensor]
 
 
 class Encoder(nn.Module, ABC):
-    """A frozen image encoder. Adapters replace its `patches`, and each block's `attn.qkv` or `mlp`."""
+    """A frozen image encoder. Adapters replace its `patches`, and parts of its `blocks`."""
 
     channels: ClassVar[tuple[int, ...]]
     patches: nn.Conv2d
     blocks: nn.ModuleList
+    positions: Tensor
+
+    def embed(self, image: Tensor) -> Tensor:
+        """Tokens, (batch, height, width, channels). A small image takes the positions of a tile's corner."""
+        tokens = self.patches(image).permute(0, 2, 3, 1)
+        return tokens + self.positions[:, : tokens.shape[1], : tokens.shape[2]]
 
     @abstractmethod
     def forward(self, image: Tensor) -> Levels:
@@ -51,3 +57,9 @@ class Decoder(nn.Module, ABC):
     @abstractmethod
     def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and predicted IoU, from the cells' positional encoding and the embedded prompt."""
+
+    @staticmethod
+    def masks(head: Any, tokens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The last step of either decoder. `tokens` begin with the IoU token and the four mask tokens."""
+        filters = torch.stack([mlp(tokens[:, 1 + i]) for i, mlp in enumerate(head.output_hypernetworks_mlps)], 1)
+        return (filters @ cells.flatten(2)).unflatten(2, cells.shape[2:]), head.iou_prediction_head(tokens[:, 0])

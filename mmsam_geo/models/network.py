@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.models.adapter import SensorEncoder
 from mmsam_geo.models.backbone import Decoder, Encoder, Levels
 from mmsam_geo.models.detector import Detector
@@ -22,7 +25,7 @@ from mmsam_geo.models.stock import fetch
 class Network(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.stock, self.decoder = _load_backbone(spec.backbone)
+        self.stock, self.decoder = _load_backbone(spec)
         self.spec = replace(spec, adapters={})
         self.encoders = nn.ModuleList([SensorEncoder(self.stock)])
         self.gates: Any = nn.ModuleList()
@@ -101,11 +104,17 @@ class Network(nn.Module):
             raise damaged(path, error) from error
 
 
-def _load_backbone(name: str) -> tuple[Encoder, Decoder]:
-    folder = fetch(name)
+def _load_backbone(spec: ModelSpec) -> tuple[Encoder, Decoder]:
+    if spec.is_sam1 and not (find_spec("segment_anything") and find_spec("torchvision")):
+        raise InputError(f'{spec.backbone} needs segment-anything. Run: pip install "mmsam-geo[sam1]"')
+    folder = fetch(spec.backbone)
     try:
+        if spec.is_sam1:
+            from mmsam_geo.models.sam1 import load_sam1
+
+            return load_sam1(folder, spec.backbone)
         from mmsam_geo.models.sam2 import load_sam2
 
         return load_sam2(folder)
-    except (OSError, SafetensorError, ValueError, RuntimeError) as error:
+    except (OSError, SafetensorError, UnpicklingError, ValueError, RuntimeError) as error:
         raise damaged(folder, error) from error

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,7 @@ class Prompt:
     box: NDArray[np.float64] | None
     clicks: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 3)))
 
-    @property
+    @cached_property
     def anchor(self) -> NDArray[np.float64]:
         """The bounds of the box and the included clicks: what is known to be on the building."""
         corners = self.clicks[self.clicks[:, 2] > 0, :2]
@@ -49,13 +50,16 @@ class Prompt:
         box = None if self.box is None else (self.box - [x, y, x, y]) / scale
         return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1])
 
-    def tokens(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Points, (n, 2), and their labels, (n,)."""
-        points = [self.clicks[:, :2], np.zeros((1, 2))]
-        labels = [*np.where(self.clicks[:, 2] > 0, Label.INCLUDE, Label.EXCLUDE), Label.PADDING]
+    def tokens(self, sam1: bool) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Points, (n, 2), and their labels, (n,). SAM 2 always takes a padding token; SAM 1 only without a box."""
+        rows = [(x, y, Label.INCLUDE if included else Label.EXCLUDE) for x, y, included in self.clicks]
         if self.box is not None:
-            points, labels = [self.anchor.reshape(2, 2), *points], [Label.TOP_LEFT, Label.BOTTOM_RIGHT, *labels]
-        return np.vstack(points).astype(np.float32), np.array(labels, np.int64)
+            x0, y0, x1, y1 = self.anchor
+            rows += [(x0, y0, Label.TOP_LEFT), (x1, y1, Label.BOTTOM_RIGHT)]
+        if self.box is None or not sam1:
+            rows.append((0, 0, Label.PADDING))
+        table = np.array(rows, np.float32)
+        return table[:, :2], table[:, 2].astype(np.int64)
 
     def window(self, cells: int) -> tuple[int, int, int]:
         """Column, row and side, in cells, of the square to decode, in features that are `cells` across."""

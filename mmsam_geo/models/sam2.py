@@ -9,6 +9,7 @@ from torch.nn import functional
 from transformers import Sam2Model
 from transformers.utils import logging as transformers_logging
 
+from mmsam_geo.models.attention import Attention
 from mmsam_geo.models.backbone import Decoder, Encoder, Levels
 
 
@@ -22,22 +23,6 @@ def load_sam2(folder: Path) -> tuple[Encoder, Decoder]:
     return Sam2Encoder(sam), Sam2Decoder(sam)
 
 
-class _Attention(nn.Module):
-    """Hiera's attention, without the full softmax that transformers computes and discards."""
-
-    def __init__(self, original: Any) -> None:
-        super().__init__()
-        self.qkv, self.proj = original.qkv, original.proj
-        self.heads, self.stride = original.num_attention_heads, original.query_stride
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        query, key, value = self.qkv(hidden_states).chunk(3, -1)
-        if self.stride:
-            query = functional.max_pool2d(query.permute(0, 3, 1, 2), self.stride).permute(0, 2, 3, 1)
-        heads = (part.flatten(1, 2).unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (query, key, value))
-        return self.proj(functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(query.shape))
-
-
 class Sam2Encoder(Encoder):
     channels = (32, 64, 256)
 
@@ -46,15 +31,15 @@ class Sam2Encoder(Encoder):
         hiera, neck = sam.vision_encoder.backbone, sam.vision_encoder.neck.convs
         self.patches, self.blocks, self.stage_ends = hiera.patch_embed.projection, hiera.blocks, hiera.stage_ends
         for block in self.blocks:
-            block.attn = _Attention(block.attn)
+            old = block.attn
+            block.attn = Attention(old.qkv, old.proj, old.num_attention_heads, old.query_stride)
         self.positions = nn.Buffer(hiera._get_pos_embed((256, 256)).detach())
         self.no_memory = nn.Buffer(sam.no_memory_embedding.detach().view(1, -1, 1, 1))
         fine = _chain(neck[3], sam.mask_decoder.conv_s0), _chain(neck[2], sam.mask_decoder.conv_s1)
         self.laterals = nn.ModuleList([*fine, neck[1], neck[0]])
 
     def forward(self, image: Tensor) -> Levels:
-        tokens = self.patches(image).permute(0, 2, 3, 1)
-        tokens = tokens + self.positions[:, : tokens.shape[1], : tokens.shape[2]]
+        tokens = self.embed(image)
         stages = []
         for index, block in enumerate(self.blocks):
             tokens = block(tokens)
@@ -93,5 +78,4 @@ class Sam2Decoder(Decoder):
         tokens, cells = tokens[:, 0], cells[:, 0].transpose(1, 2).reshape(coarse.shape)
         cells = head.activation(head.upscale_layer_norm(head.upscale_conv1(cells) + middle))
         cells = head.activation(head.upscale_conv2(cells) + fine)
-        filters = torch.stack([mlp(tokens[:, 2 + i]) for i, mlp in enumerate(head.output_hypernetworks_mlps)], 1)
-        return (filters @ cells.flatten(2)).unflatten(2, cells.shape[2:]), head.iou_prediction_head(tokens[:, 1])
+        return self.masks(head, tokens[:, 1:], cells)

@@ -46,6 +46,10 @@ class ModelSpec:
         """In the order of the encoders and of the gate's channels. SAM itself serves RGB."""
         return tuple(dict.fromkeys(["rgb", *self.adapters]))
 
+    @property
+    def is_sam1(self) -> bool:
+        return self.backbone.startswith("sam-vit")
+
     def fingerprint(self) -> str:
         """Changes whenever the model could give another result."""
         files = [self.folder / MANIFEST, self.folder / WEIGHTS] if self.folder else []

@@ -1,5 +1,7 @@
 """Areas on the map in pixels of the grid, and the tiles that cover them."""
 
+from typing import Any
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -7,8 +9,8 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.scene.tiles import Tile
 
-SIZE, STRIDE = 1024, 864
-"""A building up to 128 px across lies whole, with context, in one of the tiles."""
+STRIDE, MARGIN = 896, 64
+"""A building up to 96 px across lies whole, with context, in one of the tiles."""
 
 
 def to_pixels(grid: GeoBox, bounds: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -18,16 +20,26 @@ def to_pixels(grid: GeoBox, bounds: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def covering_tiles(grid: GeoBox, area: shapely.Geometry) -> list[Tile]:
-    """The tiles of a fixed lattice whose own, central square meets `area`, which is in the grid's CRS."""
-    if area.is_empty:
-        return []
-    x0, y0, x1, y1 = to_pixels(grid, np.array(area.bounds)) / STRIDE
-    columns = np.arange(np.floor(x0 + 1e-6), max(np.ceil(x1 - 1e-6), np.floor(x0) + 1)) * STRIDE
-    margin, tiles = (SIZE - STRIDE) // 2 // 32 * 32, []
-    shapely.prepare(area)
-    for row in np.arange(np.floor(y0 + 1e-6), max(np.ceil(y1 - 1e-6), np.floor(y0) + 1)) * STRIDE:
-        squares = shapely.box(*(grid.affine @ (columns, row)), *(grid.affine @ (columns + STRIDE, row + STRIDE)))
-        tiles += [
-            Tile(int(column) - margin, int(row) - margin) for column in columns[shapely.intersects(area, squares)]
-        ]
-    return tiles
+    """The tiles of a fixed lattice whose own squares meet `area`, which is in the grid's CRS, row by row."""
+    corners = set()
+    for part in shapely.get_parts(area):
+        if part.is_empty:
+            continue
+        low, high = to_pixels(grid, np.array(part.bounds)).reshape(2, 2) / STRIDE
+        first = np.floor(low + 1e-6).astype(int)
+        columns, rows = (
+            np.arange(a, max(b, a + 1)) * STRIDE for a, b in zip(first, np.ceil(high - 1e-6).astype(int), strict=True)
+        )
+        shapely.prepare(part)
+        for row in rows.tolist():
+            corners |= {(row, column) for column in columns[part.intersects(_squares(grid, columns, row))].tolist()}
+    return [Tile(column - MARGIN, row - MARGIN) for row, column in sorted(corners)]
+
+
+def own_square(grid: GeoBox, tile: Tile) -> shapely.Polygon:
+    """The ground that a tile of the cover sees better than its neighbours do."""
+    return _squares(grid, tile.x + MARGIN, tile.y + MARGIN)
+
+
+def _squares(grid: GeoBox, columns: Any, row: int) -> Any:
+    return shapely.box(*(grid.affine @ (columns, row)), *(grid.affine @ (columns + STRIDE, row + STRIDE)))

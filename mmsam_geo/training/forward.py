@@ -32,7 +32,7 @@ def decode(
     if not prompts:
         return
     cells, device = images[0][-1].shape[-1], images[0][-1].device
-    for batch in batches(prompts, cells, most):
+    for batch in batches(prompts, cells, network.spec.is_sam1, most):
         levels = [
             torch.stack(batch.cut(level, cells)) for level in zip(*(images[i] for i in batch.members), strict=True)
         ]

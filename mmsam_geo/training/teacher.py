@@ -10,15 +10,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from mmsam_geo.models.network import Network
-from mmsam_geo.models.prompting import Prompt
+from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.training.crops import crop
 from mmsam_geo.training.forward import decode, encode, enlarge, unbatch
 from mmsam_geo.training.samples import UNKNOWN, Sample
 
-SIDE, FILL, MOST_ZOOM = 224, 0.65, 4.0
+SIDE, FILL, MOST_ZOOM = 224, 0.6, 4.0
 """Each box is outlined on its own crop, which it fills to this share."""
 TEMPERATURE = 0.05
 """A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
+FALSE_COLOUR_DOUBT = 0.08
+"""SAM overrates its outlines on false colour by about this much."""
 
 
 @torch.no_grad()
@@ -47,10 +49,13 @@ def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_c
     maps, scores = [], []
     for sensor, image in views.images.items():
         features = unbatch(encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour))
-        [(_, logits, score)] = decode(network, features, [prompt, prompt])
-        upright, turned = enlarge(logits[:, 0])
+        [(batch, logits, score)] = decode(network, features, [prompt, prompt])
+        upright, turned = both = torch.zeros(2, SIDE, SIDE, device=image.device)
+        for window, own in zip(batch.cut(list(both), SIDE // CELL), enlarge(logits[:, 0]), strict=True):
+            window.copy_(own)
         maps.append((upright + turned.flip(0, 1))[y0:y1, x0:x1] / 2)
-        scores.append(score[:, 0].mean() * views.valid[sensor][0, 0, y0:y1, x0:x1].mean())
+        doubt = 0 if network.takes(sensor, image.shape[1]) else FALSE_COLOUR_DOUBT
+        scores.append((score[:, 0].mean() - doubt) * views.valid[sensor][0, 0, y0:y1, x0:x1].mean())
     weights = (torch.stack(scores) / TEMPERATURE).softmax(0)
     mean = (torch.stack(maps) * weights[:, None, None]).sum(0)
     return functional.interpolate(mean[None, None], size[::-1].astype(int).tolist(), mode="bilinear")[0, 0].cpu()
