@@ -3,10 +3,9 @@
 QT_QPA_PLATFORM=xcb xvfb-run -s "-screen 0 1600x1000x24" python qgis_plugin/in_qgis.py .qgis qgis_plugin/screenshots.py
 """
 
-import tempfile
 from pathlib import Path
 
-from qgis.core import QgsProject, QgsRectangle
+from qgis.core import QgsRectangle
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QFont
 from qgis.PyQt.QtWidgets import QApplication, QDockWidget, QToolBar
@@ -16,15 +15,18 @@ from driver import User, add_raster, make_town, pause, read_shapes
 from mmsam_qgis.runtime import environment
 
 IMAGES = Path("docs/images")
-TOOLBARS = ("mFileToolBar", "mMapNavToolBar", "mDigitizeToolBar", "mPluginToolBar")
+TOOLBARS = ("mMapNavToolBar", "mDigitizeToolBar", "mPluginToolBar")
 
 
 def tidy(window):
     QApplication.setFont(QFont("Noto Sans", 10))
     window.findChild(QDockWidget, "Browser").close()
     for toolbar in window.findChildren(QToolBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
-        window.removeToolBarBreak(toolbar)
-        toolbar.setVisible(toolbar.objectName() in TOOLBARS)
+        window.removeToolBar(toolbar)
+    for name in TOOLBARS:
+        toolbar = window.findChild(QToolBar, name)
+        window.addToolBar(toolbar)
+        toolbar.show()
     window.resize(1280, 760)
 
 
@@ -41,10 +43,10 @@ def main(town):
     tidy(window)
     add_raster(town["dsm"], "Town DSM")
     imagery = add_raster(town["rgb"], "Town orthophoto")
-    QgsProject.instance().layerTreeRoot().findLayer(imagery).setExpanded(False)
+    iface.layerTreeView().collapseAllNodes()
     user = User(imagery.crs())
     user.open_dock()
-    window.resizeDocks([user.dock, window.findChild(QDockWidget, "Layers")], [290, 190], Qt.Orientation.Horizontal)
+    window.resizeDocks([user.dock, window.findChild(QDockWidget, "Layers")], [290, 215], Qt.Orientation.Horizontal)
     view = QgsRectangle.fromCenterAndSize(imagery.extent().center(), 120, 100)
     pause(0.5)
     user.look_at(view, margin=0, crs=user.crs)
@@ -70,11 +72,10 @@ def main(town):
     environment.choose_python("")
     user.page.setup.click()
     user.dock.setFloating(True)
-    user.dock.resize(320, 330)
+    user.dock.resize(320, 290)
     save(user.dock, "setup")
 
 
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        main(make_town(folder))
+    main(make_town(Path("build/town").resolve()))

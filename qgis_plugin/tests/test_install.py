@@ -22,7 +22,7 @@ def setup(user, monkeypatch):
     user.dock.setup.use_python(python)
 
 
-def test_install_survives_a_failure_and_a_cancel(user, houses, setup, web, tmp_path):
+def test_install_survives_a_failure_a_cancel_and_an_update(user, houses, setup, web, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UV_DEFAULT_INDEX", web(tmp_path))
         setup.install.click()
@@ -36,7 +36,7 @@ def test_install_survives_a_failure_and_a_cancel(user, houses, setup, web, tmp_p
     assert (setup.status.text(), environment.python()) == ("Cancelled.", None), setup.log.toPlainText()
 
     setup.install.click()
-    wait_until(lambda: not setup.cancel.isVisible(), seconds=900)
+    wait_until(lambda: not setup.busy, seconds=900)
     assert environment.python() == str(environment.private_python()), setup.status.text() + setup.log.toPlainText()
 
     user.drag(houses[0])
@@ -45,3 +45,9 @@ def test_install_survives_a_failure_and_a_cancel(user, houses, setup, web, tmp_p
 
     (environment.private_folder() / environment.FINGERPRINT).write_text("an older library")
     assert environment.python() is None
+    user.page.setup.click()
+    assert setup.install.text() == "Update"
+    setup.install.click()
+    wait_until(lambda: not setup.busy)
+    assert environment.is_installed()
+    assert "Installed 1 package" in setup.log.toPlainText()

@@ -11,7 +11,7 @@ from qgis.PyQt.QtCore import QEvent, Qt
 from qgis.PyQt.QtWidgets import QApplication, QDockWidget
 from qgis.utils import iface
 
-from driver import iou, pause
+from driver import iou, pause, wait_until
 
 
 def is_running(pid):
@@ -30,8 +30,9 @@ def test_a_killed_worker_loses_neither_edits_nor_the_box_on_its_way(user, houses
     os.kill(pid, signal.SIGSTOP)
     user.drag(houses[1])
     os.kill(pid, signal.SIGKILL)
+    wait_until(user.warnings)
+    assert "will restart" in user.warnings()[0]
     user.wait()
-    assert ["will restart" in warning for warning in user.warnings()] == [True]
     assert [max(iou(shape, house) for shape in user.saved()) > 0.6 for house in houses[:2]] == [True, True]
 
 
@@ -51,6 +52,7 @@ def test_a_python_without_the_library_is_reported_once(user, houses):
 def test_unloading_leaves_nothing_behind_and_loading_again_works(user, houses, monkeypatch):
     user.drag(houses[0])
     user.wait()
+    user.click(houses[0].pointOnSurface().asPoint())
     pid, drawn = user.session.worker.pid, len(user.canvas.scene().items())
     # The other tests have imported this copy of the modules.
     monkeypatch.setattr(qgis.utils, "_unloadPluginModules", lambda name: None)

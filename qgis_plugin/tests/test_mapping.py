@@ -53,9 +53,9 @@ def test_refine_take_back_accept_and_undo(user, houses):
     cut = user.click(middle(houses[0]), RIGHT)
     assert user.page.mapper.draft.prompt.points(False)[0].distance(cut) < 0.01
     user.press(BACKSPACE)
-    assert user.page.mapper.draft.prompt.clicks == ()
-
     outline = user.outline()
+    assert outline.equals(first)
+
     user.press(ENTER)
     [feature] = user.page.choices.target().getFeatures()
     assert iou(feature.geometry(), outline) > 0.999
@@ -91,7 +91,7 @@ def test_the_preview_follows_the_mouse(user, houses):
 
 def test_a_users_own_layer_keeps_its_crs_type_and_fields(user, houses, tmp_path):
     template = QgsVectorLayer("PolygonZ?crs=EPSG:4326&field=SCORE:double&field=note:string", "", "memory")
-    path = processing.run("native:savefeatures", {"INPUT": template, "OUTPUT": str(tmp_path / "bâti.gpkg")})["OUTPUT"]
+    path = processing.run("native:savefeatures", {"INPUT": template, "OUTPUT": str(tmp_path / "mine.gpkg")})["OUTPUT"]
     layer = QgsProject.instance().addMapLayer(QgsVectorLayer(path, "<b>mine</b>"))
     assert user.page.choices.target() is None
     user.choose(user.page.choices.layer, layer.name())

@@ -19,6 +19,7 @@ from .geometry import geometry_in
 from .output import add_buildings, new_layer
 from .prompt import Prompt
 from .session import Request, Scene, Session
+from .snapshot import is_usual_size
 
 
 class Choices(Protocol):
@@ -33,7 +34,8 @@ class Choices(Protocol):
 class Draft:
     scene: Scene
     prompt: Prompt
-    building: Message | None = None  # While `pending`, that of the prompt before.
+    before: Draft | None = None  # Without the last click.
+    building: Message | None = None  # While `pending`, that of `before`.
     pending: bool = True
     accepted: bool = False
 
@@ -67,13 +69,11 @@ class Mapper(QObject):
             with self._reporting(self.warned.emit):
                 draft = self.draft or Draft(self._choices.scene(), Prompt())
                 at = geometry_in(QgsGeometry.fromPointXY(point), crs, draft.scene.sources.crs).asPoint()
-                self._ask(Draft(draft.scene, draft.prompt.with_click(at, include), draft.building))
+                self._ask(Draft(draft.scene, draft.prompt.with_click(at, include), self.draft, draft.building))
 
     def undo_click(self) -> None:
-        if self.draft and (prompt := self.draft.prompt.without_last_click()):
-            self._ask(Draft(self.draft.scene, prompt, self.draft.building))
-        else:
-            self.drop()
+        self.draft = self.draft and self.draft.before
+        self.changed.emit()
 
     def accept(self) -> None:
         """An outline that is still on its way is added when it comes."""
@@ -104,8 +104,10 @@ class Mapper(QObject):
         """Have the tiles under the view encoded before the user gets to them."""
         with self._reporting(log):
             request = self._over_view("prefetch", view, crs)
-            request.extent, request.optional = request.extent.scaled(0), True
-            self.session.submit(request)
+            scene, request.optional = request.scene, True
+            # From far above, the user is not mapping yet, and a tile server should be left alone.
+            if not scene.sources.rendered or is_usual_size(request.extent, scene.sources.crs, scene.resolution):
+                self.session.submit(request)
 
     def show_gate(self, view: QgsGeometry, crs: Crs) -> None:
         with self._reporting(self.warned.emit):
@@ -142,8 +144,8 @@ class Mapper(QObject):
         if draft.accepted and building:
             self._add_draft(draft)
         elif draft is self.draft:
-            # After a failure, take back the click or the box that caused it.
-            self.changed.emit() if building else self.undo_click()
+            self.draft = draft if building else draft.before  # A failure takes back the click or box that caused it.
+            self.changed.emit()
 
     def _add_draft(self, draft: Draft) -> None:
         if not draft.building:

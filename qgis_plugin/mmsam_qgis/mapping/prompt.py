@@ -19,11 +19,6 @@ class Prompt:
     def with_click(self, point: QgsPointXY, include: bool) -> Prompt:
         return replace(self, clicks=(*self.clicks, (point, include)))
 
-    def without_last_click(self) -> Prompt | None:
-        """None if nothing would be left."""
-        left = replace(self, clicks=self.clicks[:-1])
-        return left if self.clicks and (left.box or left.clicks) else None
-
     def points(self, include: bool) -> list[QgsPointXY]:
         return [point for point, adds in self.clicks if adds == include]
 

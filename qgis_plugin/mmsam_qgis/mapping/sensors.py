@@ -54,11 +54,10 @@ def guess_layers(project: QgsProject) -> dict[str, QgsMapLayer]:
     for sensor, layer in candidates:
         if sensor and (imagery is None or _overlap(layer, imagery)):
             found.setdefault(sensor, layer)
-    heights = [sensor for sensor in ("lidar", "height", "dsm") if sensor in found][:1]
-    wanted: list[str] = ["rgb", *heights, *(["dtm"] if heights == ["dsm"] else [])]
-    if imagery is None and not heights:
-        wanted = [sensor for sensor in ("sar", "hsi") if sensor in found][:1]
-    return {sensor: found[sensor] for sensor in wanted if sensor in found}
+    for companions in (("lidar",), ("height",), ("dsm", "dtm"), ("rgb",), ("sar",), ("hsi",)):
+        if companions[0] in found:
+            return {sensor: found[sensor] for sensor in ("rgb", *companions) if sensor in found}
+    return {}
 
 
 def _by_preference(project: QgsProject) -> list[QgsMapLayer]:

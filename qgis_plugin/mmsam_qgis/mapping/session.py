@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import shutil
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-from qgis.core import QgsApplication, QgsProject, QgsRasterLayer, QgsRectangle, QgsTask
+from qgis.core import QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ..messages import UserError, log
 from ..runtime.worker import Message, Worker
 from .layers import Sources, crs_text
-from .snapshot import Snapshot, plain_copy
+from .snapshot import Camera
 
 OPENING = "Opening the layers and the model. A model's first use downloads SAM (150 MB) and takes half a minute more."
 
@@ -49,9 +47,8 @@ class Session(QObject):
         self._opened: Message | None = None  # The parameters of the worker's scene.
         self._opening: Message | None = None
         self._refused: Scene | None = None  # Only a prompt tries this scene again.
-        self._snapshot: Snapshot | None = None
-        self._rendering: QgsTask | None = None
-        self._drawn_layer: QgsRasterLayer | None = None
+        self._camera = Camera(self)
+        self._camera.finished.connect(self._rendered)
 
     @property
     def idle(self) -> bool:
@@ -71,10 +68,7 @@ class Session(QObject):
         self._waiting.clear()
         self._current = self._refused = None
         self._stop_worker()
-        if task := self._rendering:
-            self._rendering = None
-            task.cancel()
-            task.waitForFinished()
+        self._camera.clear()
         for request in dropped:
             request.done(None)
         self.activity.emit("", -1)
@@ -89,12 +83,17 @@ class Session(QObject):
         """Take the next step that the current request needs. Whatever ends that step comes back here."""
         if (request := self._current) is None:
             return
+        rendered, resolution = request.scene.sources.rendered, request.scene.resolution
         try:
             worker = self.worker or self._start_worker()
-            if self.worker is None or self._render_if_needed(request):
+            if worker is not self.worker:  # It failed at once, and `_recover` has moved on.
+                return
+            if rendered and not self._camera.cover(rendered, request.extent, resolution):
+                self.activity.emit("Reading the imagery…", -1)
                 return
         except UserError as error:
-            return self._finish(None, str(error))
+            self._finish(None, str(error))
+            return
         wanted = self._open_params(request.scene)
         if wanted == self._opened:
             worker.send(request.method, {**request.params, "crs": crs_text(request.scene.sources.crs)})
@@ -104,15 +103,17 @@ class Session(QObject):
             worker.send("open", wanted)
 
     def _open_params(self, scene: Scene) -> Message:
-        sources = scene.sources
-        rendered = {"rgb": str(self._snapshot.path)} if sources.rendered and self._snapshot else {}
+        sources, snapshot = scene.sources, self._camera.snapshot
+        rendered = {"rgb": str(snapshot.path)} if sources.rendered and snapshot else {}
         options = {"crs": sources.missing_crs, "bands": sources.bands}
         return {"sources": {**rendered, **sources.files}, "model": scene.model, "options": options}
 
     def _receive(self, reply: Message) -> None:
         opening, self._opening = self._opening, None
-        if "error" in reply:
-            (self._refuse_scene if opening else partial(self._finish, None))(reply["error"]["message"])
+        if "error" in reply and opening:
+            self._refuse_scene(reply["error"]["message"])
+        elif "error" in reply:
+            self._finish(None, reply["error"]["message"])
         elif opening:
             self._opened, self._refused = opening, None
             self.activity.emit("", -1)
@@ -132,6 +133,7 @@ class Session(QObject):
     def _refuse_scene(self, reason: str) -> None:
         """Nothing can be done with the current request's scene, so say that once, and drop all that needs it."""
         self.warned.emit(reason)
+        self._camera.clear()
         self._refused = self._current.scene if self._current else None
         for request in [request for request in self._waiting if request.scene == self._refused]:
             self._waiting.remove(request)
@@ -167,34 +169,12 @@ class Session(QObject):
             )
         else:
             self.warned.emit(f"The model's process stopped ({cause}) and will restart. Your edits are safe.")
-            if self._current and not self._rendering:
+            if self._current and not self._camera.busy:
                 self._current.crashes += 1
                 self._advance()
 
-    def _render_if_needed(self, request: Request) -> bool:
-        layer_id, resolution = request.scene.sources.rendered, request.scene.resolution
-        if not layer_id or (self._snapshot and self._snapshot.holds(layer_id, request.extent, resolution)):
-            return False
-        layer = QgsProject.instance().mapLayer(layer_id)
-        if layer is None:
-            raise UserError("The imagery layer is no longer in the project.")
-        snapshot = Snapshot.around(layer, request.extent, resolution)
-        if not self._snapshot or self._snapshot.layer_id != layer_id:
-            self._drawn_layer = plain_copy(layer)
-        self._rendering = task = snapshot.render(self._drawn_layer)
-        task.taskCompleted.connect(partial(self._rendered, task, snapshot))
-        task.taskTerminated.connect(partial(self._rendered, task, None))
-        self.activity.emit(f"Reading {layer.name()}", -1)
-        QgsApplication.taskManager().addTask(task)
-        return True
-
-    def _rendered(self, task: QgsTask, snapshot: Snapshot | None) -> None:
-        if task is not self._rendering:
-            return
-        if self._snapshot:
-            shutil.rmtree(self._snapshot.path.parent, ignore_errors=True)
-        self._rendering, self._snapshot = None, snapshot
-        if snapshot:
+    def _rendered(self, succeeded: bool) -> None:
+        if succeeded:
             self._advance()
         else:
             self._finish(None, "Reading the imagery failed, or was cancelled.")

@@ -26,11 +26,14 @@ def private_python(platform: str = sys.platform) -> Path:
     return private_folder() / "env" / ("Scripts/python.exe" if platform == "win32" else "bin/python")
 
 
+def is_built() -> bool:
+    return (private_folder() / FINGERPRINT).is_file() and private_python().is_file()
+
+
 def is_installed() -> bool:
-    """Whether the private environment is whole, and holds the library that this copy of the plugin carries."""
+    """Whether the private environment holds the library that this copy of the plugin carries."""
     installed, carried = private_folder() / FINGERPRINT, LIBRARY / FINGERPRINT
-    whole = installed.is_file() and carried.is_file() and private_python().is_file()
-    return whole and installed.read_bytes() == carried.read_bytes()
+    return is_built() and carried.is_file() and installed.read_bytes() == carried.read_bytes()
 
 
 def choose_python(path: str) -> None:

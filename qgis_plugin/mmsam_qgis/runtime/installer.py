@@ -20,7 +20,7 @@ class Installer(QgsTask):
 
     def __init__(self) -> None:
         super().__init__("Installing mmsam_geo")
-        self.error = ""
+        self.error = self._step = ""
         self._feedback = QgsFeedback()
         self._folder = environment.private_folder()
         self._variables = process.child_variables()
@@ -46,15 +46,17 @@ class Installer(QgsTask):
     def _install(self) -> None:
         if not (LIBRARY / FINGERPRINT).is_file():
             raise UserError("This copy of the plugin carries no library. Install the ZIP that `make plugin` builds.")
+        updating = environment.is_built() and not environment.is_installed()
         (self._folder / FINGERPRINT).unlink(missing_ok=True)
         settings = uv.settings(self._variables, self._folder)
         env, python = str(self._folder / "env"), str(environment.private_python())
 
         self._begin(0, "Downloading the installer")
         program = str(uv.fetch(self._folder, settings, self._feedback))
-        self._begin(10, "Preparing Python")
-        shutil.rmtree(env, ignore_errors=True)
-        self._run([program, "venv", "--no-project", "--allow-existing", env], settings)
+        if not updating:
+            self._begin(10, "Preparing Python")
+            shutil.rmtree(env, ignore_errors=True)
+            self._run([program, "venv", "--no-project", "--allow-existing", env], settings)
         self._begin(20, "Downloading PyTorch and the other libraries")
         library = ["--reinstall-package", "mmsam-geo", str(LIBRARY)]
         self._run([program, "pip", "install", "--python", python, *library], settings)

@@ -14,6 +14,7 @@ from ..runtime import environment
 from .mapping_page import MappingPage
 from .setup_page import SetupPage
 
+SETUP, MAPPING = range(2)
 WARNING_SECONDS = 10
 
 
@@ -23,14 +24,13 @@ class Dock(QgsDockWidget):
         self.setObjectName("MmsamBuildingsDock")
         self._iface = iface
         self.setup, self.mapping = SetupPage(), MappingPage(iface)
-        self.pages = QStackedWidget()
-        self.pages.addWidget(self.setup)
-        self.pages.addWidget(self.mapping)
-        self.pages.setCurrentWidget(self.mapping if environment.python() else self.setup)
-        scroll = QgsScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
-        scroll.setVerticalOnly(True)
-        scroll.setWidget(self.pages)
-        self.setWidget(scroll)
+        self._pages = QStackedWidget()
+        for page in (self.setup, self.mapping):
+            scroll = QgsScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+            scroll.setVerticalOnly(True)
+            scroll.setWidget(page)
+            self._pages.addWidget(scroll)
+        self.setWidget(self._pages)
 
         self.setup.about_to_change.connect(self.mapping.mapper.session.stop)
         self.setup.finished.connect(self.begin)
@@ -40,8 +40,8 @@ class Dock(QgsDockWidget):
 
     def begin(self) -> None:
         """Get the user drawing, if everything is installed."""
-        if environment.python():
-            self.pages.setCurrentWidget(self.mapping)
+        if environment.python() and not self.setup.busy:
+            self._pages.setCurrentIndex(MAPPING)
             self.mapping.start_drawing()
 
     def dispose(self) -> None:
@@ -53,7 +53,7 @@ class Dock(QgsDockWidget):
     def _show_setup(self) -> None:
         self.mapping.stop_drawing()
         self.setup.refresh()
-        self.pages.setCurrentWidget(self.setup)
+        self._pages.setCurrentIndex(SETUP)
 
     def _rest(self) -> None:
         """Give back the worker's memory, and its hold on the files."""

@@ -82,7 +82,7 @@ class OutlineTool(QgsMapTool):
         elif event.key() == Qt.Key.Key_Escape:
             self._end_drag()
             self._mapper.drop()
-        elif event.key() in (Qt.Key.Key_Backspace, Qt.Key.Key_Delete) and self._mapper.draft:
+        elif event.key() in (Qt.Key.Key_Backspace, Qt.Key.Key_Delete):
             self._mapper.undo_click()
             event.ignore()  # Or QGIS would delete the selected features too.
 

@@ -14,7 +14,7 @@ from .widgets import text_label, thin_progress_bar
 
 INTRODUCTION = (
     "The model runs on this computer, in a Python of its own that leaves QGIS's untouched. "
-    "Installing it takes a few minutes and about 2 GB of disk. Your data is sent nowhere."
+    "Installing it takes a few minutes and about 2\N{NO-BREAK SPACE}GB of disk. Your data is sent nowhere."
 )
 
 
@@ -42,9 +42,14 @@ class SetupPage(QWidget):
         self.back.clicked.connect(self.finished)
         self.refresh()
 
+    @property
+    def busy(self) -> bool:
+        return self._installer is not None
+
     def refresh(self) -> None:
         python = environment.python()
-        self.install.setText("Install again" if environment.is_installed() else "Install")
+        again = "Install again" if environment.is_installed() else "Update"
+        self.install.setText(again if environment.is_built() else "Install")
         self.status.setText(f"In use: {python}" if python else "")
         self._show_buttons()
 
@@ -72,7 +77,7 @@ class SetupPage(QWidget):
         layout.addStretch(1)
 
     def _show_buttons(self) -> None:
-        busy = self._installer is not None
+        busy = self.busy
         self.install.setVisible(not busy)
         self.existing.setVisible(not busy)
         self.back.setVisible(not busy and environment.python() is not None)
