@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 import shapely
 
+from mmsam_geo.polygons.overlaps import separate
+from mmsam_geo.polygons.regular import regularise
+
+__all__ = ["Shape", "finish", "regularise", "separate"]
+
 Shape = shapely.MultiPolygon | None
 
 
 def finish(shapes: Sequence[Shape], scores: Sequence[float], resolution: float) -> list[Shape]:
-    """Simple shapes, in metres, in the same order. `resolution` is the size of the pixels that they were traced on."""
-    simple = (shape and shape.simplify(resolution) for shape in shapes)
-    return [shape and shapely.multipolygons(shapely.get_parts(shape)) for shape in simple]
+    """Footprints in metres, in the same order. `resolution` is the size of the pixels that they were traced on."""
+    return separate([regularise(shape, resolution) for shape in shapes], scores)
