@@ -22,7 +22,7 @@ from mmsam_geo.pixels import Pixels
 from mmsam_geo.segmenter import Building, Segmenter
 
 PROTOCOL = 1
-METHODS = ("open", "segment", "prefetch", "gate_weights")
+METHODS = ("open", "segment", "find", "prefetch", "gate_weights")
 
 Message = dict[str, Any]
 Points = Sequence[tuple[float, float]]
@@ -52,6 +52,9 @@ class Session:
         self, box: str | None = None, include: Points = (), exclude: Points = (), crs: str | None = None
     ) -> Message:
         return _described(self._segmenter.segment(_geometry(box) if box else None, include, exclude, crs=crs))
+
+    def find(self, area: str, crs: str | None = None) -> Message:
+        return {"buildings": [_described(building) for building in self._segmenter.find(_geometry(area), crs=crs)]}
 
     def prefetch(self, area: str, crs: str | None = None) -> Message:
         self._segmenter.prefetch(_geometry(area), crs=crs)

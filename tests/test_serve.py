@@ -53,6 +53,11 @@ def test_a_box_gives_a_building_in_the_callers_crs(client, opened, house):
     assert reply["result"]["attributes"].keys() >= {"score", "area_m2", "sensors", "model"}
 
 
+def test_buildings_are_found_with_no_prompt(client, opened, house):
+    found = client.call("find", area=house.wkt, crs="EPSG:4326")["result"]["buildings"]
+    assert any(shapely.from_wkt(building["geometry"]).contains(house.representative_point()) for building in found)
+
+
 def test_gate_weights_are_written_as_a_band_per_sensor(client, opened, house, tmp_path):
     where, output = {"area": house.wkt, "crs": "EPSG:4326"}, tmp_path / "poids é.tif"
     assert client.call("prefetch", **where)["result"] == {}

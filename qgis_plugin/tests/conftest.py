@@ -15,10 +15,7 @@ from driver import User, add_raster, make_town, pause, read_shapes
 @pytest.fixture(scope="session")
 def data():
     """The folder of real scenes."""
-    folder = os.environ.get("MMSAM_GEO_DATA")
-    if not folder:
-        pytest.skip("set MMSAM_GEO_DATA to the folder of real data")
-    return Path(folder)
+    return Path(os.environ.get("MMSAM_GEO_DATA") or pytest.skip("MMSAM_GEO_DATA is not set"))
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ def test_refine_take_back_accept_and_undo(user, houses):
     user.drag(houses[0])
     first = user.outline()
     assert iou(first, houses[0]) > 0.7
-    assert "m², score" in user.page.status.text()
+    assert "m²\nScore" in user.page.status.text()
     cut = user.click(middle(houses[0]), RIGHT)
     assert user.page.mapper.draft.prompt.points(False)[0].distance(cut) < 0.01
     user.press(BACKSPACE)
@@ -136,6 +136,24 @@ def test_the_view_is_encoded_ahead_and_its_gate_weights_are_shown(user, town):
     assert layer.crs() == user.crs
     assert sum(layer.dataProvider().sample(centre, band)[0] for band in (1, 2)) == pytest.approx(1, abs=0.02)
     assert list(user.page.choices.sensors.layers()) == ["rgb", "dsm"]
+
+
+def test_a_search_can_be_stopped_adds_only_what_is_missing_and_is_one_undo(user, town, houses):
+    add_raster(town["dsm"])
+    user.page.search.click()
+    user.page.search.click()
+    user.drag(houses[0])
+    user.press(ENTER)
+    user.wait()
+    assert len(user.saved()) == 1
+
+    user.page.search.click()
+    user.wait()
+    matches = [sum(iou(shape, house) > 0.5 for shape in user.saved()) for house in houses]
+    assert matches[0] == 1
+    assert sum(matches) > len(houses) / 2
+    user.page.choices.target().undoStack().undo()
+    assert len(user.saved()) == 1
 
 
 def test_an_xyz_layer_is_read_through_qgis(user, houses, web, tmp_path):

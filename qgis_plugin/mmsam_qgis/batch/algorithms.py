@@ -50,7 +50,8 @@ class _WithModel(Command):
 
 
 class Segment(_WithModel):
-    """Outlines one building for each box or point, from one sensor or several together.
+    """Outlines one building for each box or point, from one sensor or several together. With neither boxes nor points,
+    it finds every building in the layers, or in the area.
 
     The layers may differ in CRS and resolution. The result keeps each prompt's attributes, and adds a score, the area,
     and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.

@@ -16,7 +16,7 @@ from ..messages import UserError, log
 from ..runtime.worker import Message
 from .gate_layer import show_gate_weights
 from .geometry import geometry_in
-from .output import add_buildings, new_layer
+from .output import add_buildings, new_layer, not_yet_in
 from .prompt import Prompt
 from .session import Request, Scene, Session
 from .snapshot import is_usual_size
@@ -43,8 +43,9 @@ class Draft:
 class Mapper(QObject):
     """Takes geometries in the CRS given with them, which is the canvas's."""
 
-    changed = pyqtSignal()  # The draft or the preview.
+    changed = pyqtSignal()  # The draft, the preview or the search.
     added = pyqtSignal(object)  # To this layer.
+    informed = pyqtSignal(str)
     warned = pyqtSignal(str)
 
     def __init__(self, choices: Choices, parent: QObject | None = None) -> None:
@@ -53,6 +54,7 @@ class Mapper(QObject):
         self.session.warned.connect(self.warned)
         self.draft: Draft | None = None
         self.preview: Draft | None = None
+        self.search: Request | None = None
         self.accept_boxes = False
         self._choices = choices
         self._previewing = False
@@ -109,6 +111,17 @@ class Mapper(QObject):
             if not scene.sources.rendered or is_usual_size(request.extent, scene.sources.crs, scene.resolution):
                 self.session.submit(request)
 
+    def toggle_search(self, view: QgsGeometry, crs: Crs) -> None:
+        """Add every building in view that is not mapped yet, or stop looking for them."""
+        if self.search:
+            self.session.cancel(self.search)
+            return
+        with self._reporting(self.warned.emit):
+            request = self.search = self._over_view("find", view, crs)
+            request.done = partial(self._found, request.scene)
+            self.session.submit(request)
+            self.changed.emit()
+
     def show_gate(self, view: QgsGeometry, crs: Crs) -> None:
         with self._reporting(self.warned.emit):
             path = QgsProcessingUtils.generateTempFilename("gate.tif")
@@ -146,6 +159,17 @@ class Mapper(QObject):
         elif draft is self.draft:
             self.draft = draft if building else draft.before  # A failure takes back the click or box that caused it.
             self.changed.emit()
+
+    def _found(self, scene: Scene, result: Message | None) -> None:
+        self.search = None
+        self.changed.emit()
+        if result is None:
+            return
+        with self._reporting(self.warned.emit):
+            layer, found = self._choices.target(), result["buildings"]
+            new = found if layer is None else not_yet_in(layer, found, scene.sources.crs)
+            if not new or self._add(new, scene):
+                self.informed.emit(f"Buildings found in this view: {len(found)}. New, and added: {len(new)}.")
 
     def _add_draft(self, draft: Draft) -> None:
         if not draft.building:

@@ -48,11 +48,25 @@ def add_buildings(layer: QgsVectorLayer, buildings: Sequence[Message], crs: QgsC
     layer.triggerRepaint()
 
 
+def not_yet_in(layer: QgsVectorLayer, buildings: Sequence[Message], crs: QgsCoordinateReferenceSystem) -> list[Message]:
+    """The buildings that are less than half covered by the layer's polygons."""
+
+    def is_new(building: Message) -> bool:
+        outline = _outline(layer, building, crs)
+        nearby = (feature.geometry().makeValid() for feature in layer.getFeatures(outline.boundingBox()))
+        return sum(outline.intersection(other).area() for other in nearby) < outline.area() / 2
+
+    return list(filter(is_new, buildings))
+
+
+def _outline(layer: QgsVectorLayer, building: Message, crs: QgsCoordinateReferenceSystem) -> QgsGeometry:
+    return geometry_in(QgsGeometry.fromWkt(building["geometry"]), crs, layer.crs())
+
+
 def _features(layer: QgsVectorLayer, building: Message, crs: QgsCoordinateReferenceSystem) -> list[QgsFeature]:
     """Several, if the outline has parts and the layer takes single polygons."""
     indices = {name: layer.fields().lookupField(name) for name in building["attributes"]}
     values = {index: building["attributes"][name] for name, index in indices.items() if index >= 0}
-    outline = geometry_in(QgsGeometry.fromWkt(building["geometry"]), crs, layer.crs())
-    context = layer.createExpressionContext()
-    parts = [QgsVectorLayerUtils.QgsFeatureData(part, values) for part in outline.coerceToType(layer.wkbType())]
-    return QgsVectorLayerUtils.createFeatures(layer, parts, context)
+    parts = _outline(layer, building, crs).coerceToType(layer.wkbType())
+    rows = [QgsVectorLayerUtils.QgsFeatureData(part, values) for part in parts]
+    return QgsVectorLayerUtils.createFeatures(layer, rows, layer.createExpressionContext())

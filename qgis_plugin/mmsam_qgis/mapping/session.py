@@ -62,6 +62,16 @@ class Session(QObject):
         self._waiting.append(request)
         self._next()
 
+    def cancel(self, request: Request) -> None:
+        """The worker cannot be interrupted, so this ends it. The other requests go to the next one."""
+        if request is self._current:
+            self._stop_worker()
+            self._camera.clear()
+            self._finish(None)
+        elif request in self._waiting:
+            self._waiting.remove(request)
+            request.done(None)
+
     def stop(self) -> None:
         """End the worker, and fail what was waiting. The next request starts it again."""
         dropped = [*filter(None, [self._current]), *self._waiting]

@@ -35,6 +35,7 @@ class Dock(QgsDockWidget):
         self.setup.about_to_change.connect(self.mapping.mapper.session.stop)
         self.setup.finished.connect(self.begin)
         self.mapping.setup.clicked.connect(self._show_setup)
+        self.mapping.mapper.informed.connect(self._inform)
         self.mapping.mapper.warned.connect(self._warn)
         self.closed.connect(self._rest)
 
@@ -60,6 +61,9 @@ class Dock(QgsDockWidget):
         self.mapping.stop_drawing()
         if self.mapping.mapper.session.idle:
             self.mapping.mapper.session.stop()
+
+    def _inform(self, message: str) -> None:
+        self._iface.messageBar().pushSuccess(NAME, html.escape(message))
 
     def _warn(self, message: str) -> None:
         log(message)

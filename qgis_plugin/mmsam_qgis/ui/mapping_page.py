@@ -35,6 +35,8 @@ class MappingPage(QWidget):
 
         self.draw = QPushButton(QIcon(ICON), " Outline buildings", checkable=True, minimumHeight=38)
         self.draw.setIconSize(QSize(22, 22))
+        self.search = QPushButton(QgsApplication.getThemeIcon("/search.svg"), "")
+        self.search.setToolTip("Add every building in view that is not in the layer yet. One Undo takes them back.")
         self.live_preview = QCheckBox("Preview under the mouse")
         self.accept_boxes = QCheckBox("Accept each box at once")
         self.accept = QPushButton(QgsApplication.getThemeIcon("/mIconSuccess.svg"), " Accept")
@@ -72,6 +74,7 @@ class MappingPage(QWidget):
         layout.addSpacing(8)
         layout.addWidget(QLabel(f"<table cellspacing='3'>{rows}</table>"))
         layout.addStretch()
+        layout.addWidget(self.search)
         footer = _row(self.gate, self.setup)
         footer.insertStretch(1)
         layout.addLayout(footer)
@@ -88,6 +91,7 @@ class MappingPage(QWidget):
         self.accept_boxes.toggled.connect(lambda on: setattr(self.mapper, "accept_boxes", on))
         self.accept.clicked.connect(self.mapper.accept)
         self.drop.clicked.connect(self.mapper.drop)
+        self.search.clicked.connect(lambda: self.mapper.toggle_search(*self.tool.view()))
         self.gate.clicked.connect(lambda: self.mapper.show_gate(*self.tool.view()))
         self.choices.scene_changed.connect(self._scene_changed)
         self.mapper.changed.connect(self._draft_changed)
@@ -119,12 +123,15 @@ class MappingPage(QWidget):
 
     def _show_state(self) -> None:
         draft, (activity, percent) = self.mapper.draft, self._activity
-        if not activity and draft and draft.pending and not self._patience.isActive():
+        if not activity and self.mapper.search:
+            activity = "Searching this view…"
+        elif not activity and draft and draft.pending and not self._patience.isActive():
             activity = "Looking at this area for the first time…"
         self.status.setText(activity or self._summary(draft))
         self._bar.setVisible(bool(activity))
         self._bar.setMaximum(0 if percent < 0 else 100)
         self._bar.setValue(percent)
+        self.search.setText(" Stop searching" if self.mapper.search else " Find buildings in this view")
         self.accept.setEnabled(draft is not None)
         self.drop.setEnabled(draft is not None)
 
@@ -133,7 +140,8 @@ class MappingPage(QWidget):
             return "Add imagery or a point cloud to the project."
         if draft and draft.building:
             values = draft.building["attributes"]
-            return f"{values['area_m2']:,.0f} m², score {values['score']:.2f}, from {values['sensors']}"
+            height = f", {values['height_m']:.1f} m high" if values["height_m"] is not None else ""
+            return f"{values['area_m2']:,.0f} m²{height}\nScore {values['score']:.2f}, from {values['sensors']}"
         if draft and not draft.pending:
             return "No building found. Click on its roof, or drag a new box."
         return "Drag a box around a building, or click on its roof."
