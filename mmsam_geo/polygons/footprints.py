@@ -1,6 +1,7 @@
 """From traced outlines to footprints."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import shapely
 
@@ -9,7 +10,7 @@ from mmsam_geo.polygons.regular import regularise
 
 __all__ = ["Shape", "finish", "regularise", "separate"]
 
-Shape = shapely.MultiPolygon | None
+Shape: TypeAlias = shapely.MultiPolygon | None
 
 
 def finish(shapes: Sequence[Shape], scores: Sequence[float], resolution: float) -> list[Shape]:

@@ -13,7 +13,7 @@ SAME_BUILDING = 0.8
 NESTED = 0.5
 """A shape with this share of its area inside a larger one is cut out of that one, whatever their scores."""
 LEAST_WIDTH = 0.6
-"""In metres. A cut leaves no narrower strip."""
+"""In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
 CLEARANCE = 0.001
 """In metres. A cut leaves this gap, so that rounding and reprojection bring no overlap back."""
 
@@ -31,7 +31,8 @@ def separate(
         rest = shapes[loser]
         for winner in sorted(winners, key=shapely.to_wkb):
             rest = shapely.difference(rest, winner.buffer(CLEARANCE, join_style="mitre"))
-        results[loser] = without_slivers(rest, LEAST_WIDTH) or shapes[loser]
+        half_width = shapely.area(shapes[loser]) / shapely.length(shapes[loser])
+        results[loser] = without_slivers(rest, min(LEAST_WIDTH, half_width)) or shapes[loser]
     return results
 
 

@@ -6,7 +6,7 @@ import shapely
 from mmsam_geo.polygons.corners import fitted_axis, vertices
 from mmsam_geo.polygons.slivers import without_slivers
 from mmsam_geo.polygons.trace import main_parts
-from mmsam_geo.polygons.walls import Points, as_pairs, as_points, find_walls, main_axis
+from mmsam_geo.polygons.walls import Points, as_pairs, as_points, find_walls, main_axis, started_at
 
 WALL_PRICE = 2.5
 """Times the square root of the ring's length in pixels, since a larger roof is traced with larger wobbles."""
@@ -47,11 +47,10 @@ def _redraw(part: shapely.Polygon, price: float) -> shapely.Polygon:
 
 
 def _from_a_corner(ring: shapely.LinearRing) -> Points:
-    """The ring, starting at its outermost point, where a wall is sure to end."""
+    """The ring, starting at its outermost point, which is a corner unless it is on a curve."""
     points = as_points(ring)
     points = points[1:][np.abs(np.diff(points)) > 0]
-    start = np.abs(points - as_points(ring.centroid)).argmax()
-    return np.concatenate([points[start:], points[: start + 1]])
+    return started_at(points, int(np.abs(points - as_points(ring.centroid)).argmax()))
 
 
 def _rectangle(ring: Points, axis: complex) -> Points:

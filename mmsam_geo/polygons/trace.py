@@ -24,8 +24,8 @@ def trace(
     least_hole = LEAST_HOLE * abs(transform.determinant)
     parts = []
     for points, offsets in zip(*contours.filled(0, np.inf), strict=True):
-        placed = points @ matrix[:2] + matrix[2]  # type: ignore[operator]
-        shell, *holes = (placed[start:end] for start, end in pairwise(offsets))  # type: ignore[arg-type]
+        placed = points @ matrix[:2] + matrix[2]
+        shell, *holes = (placed[start:end] for start, end in pairwise(offsets))
         parts.append(shapely.Polygon(shell, [hole for hole in holes if shapely.Polygon(hole).area >= least_hole]))
     shape = shapely.make_valid(shapely.MultiPolygon(parts), method="structure", keep_collapsed=False)
     return main_parts(shape if limit is None else shape & limit)

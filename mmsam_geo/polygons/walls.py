@@ -49,6 +49,11 @@ def simplified(points: Points, tolerance: float) -> Points:
     return as_points(shapely.simplify(shapely.linestrings(as_pairs(points)), tolerance, preserve_topology=False))
 
 
+def started_at(points: Points, start: int) -> Points:
+    """The closed ring through the points, from index `start`."""
+    return np.concatenate([points[start:], points[: start + 1]])
+
+
 def main_axis(ring: Points) -> complex:
     """The unit vector that most of the ring runs along or across."""
     edges = np.diff(simplified(simplified(ring, 0.5), 1.5))
@@ -58,7 +63,16 @@ def main_axis(ring: Points) -> complex:
 
 
 def find_walls(ring: Points, axis: complex, price: float) -> list[Wall]:
-    """The walls of a closed ring, from its first point on. A square wall runs along or across `axis`."""
+    """The walls of a closed ring that starts at a corner, if it has any. Square walls run along or across `axis`."""
+    walls = _walls_from_start(ring, axis, price)
+    if all(wall.kind != "arc" for wall in walls) or len(walls) == 1:
+        return walls
+    # The start may have been the middle of a curve, so search again from a break that was freely chosen.
+    start = sum(len(wall.points) - 1 for wall in walls[: len(walls) // 2])
+    return _walls_from_start(started_at(ring[:-1], start), axis, price)
+
+
+def _walls_from_start(ring: Points, axis: complex, price: float) -> list[Wall]:
     knots = _knots(ring)
     sums = _running_moments(ring)[:, knots]
     ends, starts = np.tril_indices(len(knots), -1)
