@@ -21,10 +21,16 @@ from mmsam_geo.cli.options import source_options
 )
 @click.option("--raw-outlines", is_flag=True, help="Keep the outlines as traced: do not straighten or separate them.")
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
-@click.option("--overwrite", is_flag=True, help="Replace the layer `buildings` if the file has one.")
-def segment(sources: dict[str, Any], scene_options: dict[str, Any], output: Path, **options: Any) -> None:
-    """Outline buildings and write their polygons. With no boxes or points, find them all."""
-    from mmsam_geo.batch import segment_tiles
+@click.option("--mask", type=Path, metavar="OUT.tif", help="Also write the footprints as a raster.")
+@click.option("--preview", type=Path, metavar="OUT.png", help="Also draw the outlines over the first source.")
+@click.option("--overwrite", is_flag=True, help="Replace the layer `buildings`, the mask and the preview.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+def segment(**options: Any) -> None:
+    """Outline buildings and write their polygons. With no boxes or points, find them all.
 
-    buildings = segment_tiles(sources, output=output, **options, **scene_options)
-    click.echo(f"Wrote {buildings.geometry.notna().sum():,} buildings to {output}")
+    If it is interrupted, the same command resumes it.
+    """
+    from mmsam_geo.jobs.request import Request
+    from mmsam_geo.jobs.run import run_job
+
+    click.echo(f"Wrote {run_job(Request(**options)):,} buildings to {options['output']}")

@@ -4,12 +4,13 @@ import os
 import platform
 import shutil
 
+from mmsam_geo.inference.embedding_cache import with_embedding_cache
 from mmsam_geo.inference.parts import Runtime
 from mmsam_geo.models.spec import ModelSpec
 
 
 def open_runtime(spec: ModelSpec) -> Runtime:
-    """torch on a GPU, else compiled graphs. torch takes seconds to import, so it is asked only where a GPU is likely."""
+    """torch on a GPU, else compiled graphs. torch takes seconds to import, so it is asked only if a GPU is likely."""
     asked = os.environ.get("MMSAM_GEO_DEVICE")
     likely = shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64")
     if (asked or likely) and asked != "cpu":
@@ -21,4 +22,4 @@ def open_runtime(spec: ModelSpec) -> Runtime:
             return TorchRuntime(spec, device)
     from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
 
-    return OpenVinoRuntime(spec)
+    return with_embedding_cache(OpenVinoRuntime(spec))  # a GPU encodes a tile about as fast as a disk stores it

@@ -1,5 +1,6 @@
 """Open GDAL data sets, lent to one thread at a time."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from mmsam_geo.errors import InputError
+from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.paths import is_url, public_name
 
 MAX_IDLE = 32  # macOS allows a process 256 open files
+_BAD_BLOCK = re.compile(r"(.+), band \d+: IReadBlock failed")
 _GDAL_OPTIONS = {
     "GDAL_CACHEMAX": 256 * 2**20,
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or the missing end of a JPEG reads as grey
@@ -36,7 +38,7 @@ class Handles:
 
     @contextmanager
     def borrow(self, location: str) -> Iterator[DatasetReader]:
-        """The open file. Any failure of GDAL while it is lent becomes an `InputError` that names it."""
+        """The open file. Any failure of GDAL while it is lent becomes an `Unreadable` that names it."""
         # Listing a folder of thousands of tiles at each opening would take quadratic time.
         listing = "EMPTY_DIR" if is_url(location) else "TRUE"
         try:
@@ -45,7 +47,7 @@ class Handles:
                 yield dataset
                 self._keep(location, dataset)
         except (RasterioError, CPLE_BaseError) as error:
-            raise InputError(_failure(location, error)) from error
+            raise _failure(location, error) from error
 
     def _take(self, location: str) -> DatasetReader | None:
         with self._lock:
@@ -59,14 +61,17 @@ class Handles:
                 self._idle.pop(0)[1].close()
 
 
-def _failure(location: str, error: BaseException) -> str:
+def _failure(location: str, error: BaseException) -> Unreadable:
+    name = file = public_name(location)
     while error.__cause__ is not None:
         error = error.__cause__
-    name = public_name(location)
+        if (member := _BAD_BLOCK.match(str(error))) and not location.endswith(member[1]):  # a VRT's
+            file = f"{name}, in {member[1].partition('?')[0]}"
     cause = str(error).replace(location, name).strip(" .\n")
     if is_url(location):
-        return f"{name}: cannot be read ({cause}). Check the address, or download the file."
-    return (
-        f"{name}: cannot be read as a raster ({cause}). "
-        "If it is truncated or damaged, download or export it again; if it is of another format, save it as GeoTIFF."
+        return Unreadable(f"{file}: cannot be read ({cause}). Check the address, or download the file.", file)
+    return Unreadable(
+        f"{file}: cannot be read as a raster ({cause}). "
+        "If it is truncated or damaged, download or export it again; if it is of another format, save it as GeoTIFF.",
+        file,
     )

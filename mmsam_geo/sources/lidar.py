@@ -10,6 +10,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.damage import open_each
 from mmsam_geo.sources.paths import label_of
 from mmsam_geo.sources.points.channels import channels_by_name, channels_by_order
 from mmsam_geo.sources.points.files import open_points
@@ -31,7 +32,7 @@ def open_lidar(
 ) -> Source:
     """`crs` is for files that state none. Without it, the CRS of one of `candidates` is used if it plainly fits."""
     label = label_of(paths)
-    files = [file for file in map(open_points, paths) if file]
+    files = [file for file in open_each(open_points, paths) if file]
     if not files:
         raise InputError(f"{label}: it holds no points. Download or export it again.")
     no_colour = InputError(f"{label}: its points have no colours. Give it as --lidar, and an orthophoto as --rgb.")

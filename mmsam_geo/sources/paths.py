@@ -13,7 +13,7 @@ POINT_SUFFIXES = frozenset({".las", ".laz"})
 RASTER_SUFFIXES = frozenset(
     {".tif", ".tiff", ".jp2", ".vrt", ".img", ".jpg", ".jpeg", ".png", ".webp", ".asc", ".hdr", ".ntf", ".nitf"}
 )
-_ENVI_SUFFIXES = ("", ".bsq", ".bil", ".bip", ".dat", ".img", ".raw", ".bin", ".flt")
+ENVI_SUFFIXES = ("", ".bsq", ".bil", ".bip", ".dat", ".img", ".raw", ".bin", ".flt")
 _SIDECAR_SUFFIXES = frozenset({".xml", ".ovr", ".msk", ".prj", ".tfw", ".jgw", ".pgw", ".j2w", ".wld", ".lax"})
 
 
@@ -80,7 +80,7 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
 def _envi_data(header: str) -> str:
     """The data file that a header describes."""
     stem = header[: -len(".hdr")]
-    for suffix in _ENVI_SUFFIXES:
+    for suffix in ENVI_SUFFIXES:
         for name in (stem + suffix, stem + suffix.upper()):
             if Path(name).is_file():
                 return name

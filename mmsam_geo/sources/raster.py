@@ -1,7 +1,7 @@
 """One or many rasters as a single source."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from rasterio.windows import Window
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.damage import salvage
 from mmsam_geo.sources.ground import crs_name, extent_text, ground_resolution, project
 from mmsam_geo.sources.lattice import Lattice
 from mmsam_geo.sources.paths import label_of
@@ -116,7 +117,7 @@ class RasterSource:
                 f"{raster.label}: has {len(bands)} bands where {self.rasters[0].label} has {len(self.picked)}. "
                 "Give only the tiles of one product."
             )
-        return self._convert(raster.read(bands, window, shape))
+        return self._convert(salvage(partial(raster.read, bands), raster, window, (len(bands), *shape)))
 
 
 def _checked_resolution(raster: StoredRaster) -> float:

@@ -16,6 +16,7 @@ from rasterio.windows import Window
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
+from mmsam_geo.sources.damage import Unreadable, open_each
 from mmsam_geo.sources.ground import split_crs
 from mmsam_geo.sources.handles import Handles
 from mmsam_geo.sources.paths import is_url, public_name
@@ -27,12 +28,13 @@ _WAVELENGTH_IN_NAME = re.compile(r"(\d+(?:\.\d+)?)\s*(?:nm|nanomet|[uµμ]m|micr
 def open_files(locations: Sequence[str | Path], crs: CRS | None = None) -> list[StoredRaster]:
     """Read the headers. `crs` is for files that state none."""
     handles = Handles()
-    files: list[StoredRaster] = []
     with progress("Opening rasters", len(locations), "files") as advance:
-        for location in locations:
-            files.append(RasterFile(str(location), crs, handles))
+
+        def open_one(location: str | Path) -> StoredRaster:
             advance()
-    return files
+            return RasterFile(str(location), crs, handles)
+
+        return open_each(open_one, locations)
 
 
 class RasterFile(StoredRaster):
@@ -41,7 +43,7 @@ class RasterFile(StoredRaster):
         self._location = location if is_url(location) else str(Path(location).absolute())
         self._handles = handles
         if Path(location).is_file() and Path(location).stat().st_size == 0:
-            raise InputError(f"{self.label}: the file is empty. Download or export it again.")
+            raise Unreadable(f"{self.label}: the file is empty. Download or export it again.", self.label)
         with handles.borrow(self._location) as dataset:
             self._check(dataset)
             self.grid = GeoBox(dataset.shape, dataset.transform, self._crs(dataset, crs))
@@ -125,7 +127,9 @@ class RasterFile(StoredRaster):
         expected = int(header.get("header_offset", 0)) + pixels * np.dtype(dataset.dtypes[0]).itemsize
         size = Path(self._location).stat().st_size
         if size < expected and header.get("file_compression", "0") == "0":
-            raise InputError(f"{self.label}: is truncated ({size} of {expected} bytes). Download or export it again.")
+            raise Unreadable(
+                f"{self.label}: is truncated ({size} of {expected} bytes). Download or export it again.", self.label
+            )
 
     def _crs(self, dataset: DatasetReader, default: CRS | None) -> CRS:
         crs = None

@@ -49,7 +49,7 @@ def open_sources(
         if not isinstance(data, str | os.PathLike | Sequence):
             label = f"The {key} array"
             opened[key] = _open_rasters(key, [_array_raster(data, label, crs)], label, bands.get(key))
-        elif are_points(files := _files(key, data)):
+        elif are_points(files := files_of(key, data)):
             clouds[key] = files
         else:
             opened[key] = _open_rasters(key, open_files(files, crs), label_of(data), bands.get(key))
@@ -81,7 +81,7 @@ def _check_keys(given: Mapping[str, SourceLike], bands: Mapping[str, Sequence[in
         raise InputError(f"--bands names {unknown[0]}, which is not a source. Name one of: {', '.join(given)}.")
 
 
-def _files(key: str, paths: PathsLike) -> list[str]:
+def files_of(key: str, paths: PathsLike) -> list[str]:
     kinds = (POINT_SUFFIXES, RASTER_SUFFIXES) if key in ("lidar", "mslidar") else (RASTER_SUFFIXES, POINT_SUFFIXES)
     return find_files(paths, *kinds)
 

@@ -11,7 +11,7 @@ import laspy
 import lazrs
 import numpy as np
 
-from mmsam_geo.errors import InputError
+from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.points.georeference import Stated, stated_reference
 
 # LAZ is decompressed in parts of 50,000 points, one to a core. More than two each would only overflow its cache.
@@ -93,13 +93,17 @@ def _check_length(path: Path, header: laspy.LasHeader) -> None:
 def _explained(path: Path) -> Iterator[None]:
     try:
         if path.stat().st_size == 0:
-            raise InputError(f"{path}: the file is empty. Download or export it again.")
+            raise Unreadable(f"{path}: the file is empty. Download or export it again.", str(path))
         yield
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from error
+        raise Unreadable(
+            f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.", str(path)
+        ) from error
     except (laspy.LaspyException, lazrs.LazrsError, ValueError, IndexError, struct.error) as error:
         raise _damaged(path, str(error)) from error
 
 
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: truncated, damaged or not a LAS file ({cause}). Download or export it again.")
+def _damaged(path: Path, cause: str) -> Unreadable:
+    return Unreadable(
+        f"{path}: truncated, damaged or not a LAS file ({cause}). Download or export it again.", str(path)
+    )

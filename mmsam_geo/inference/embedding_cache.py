@@ -1,0 +1,87 @@
+"""Encoded images on disk, found again by their pixels."""
+
+import logging
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from mmsam_geo.cache import cache_root, digest, mark_used, trim
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.parts import Part, Runtime
+
+logger = logging.getLogger(__name__)
+
+CAP_VARIABLE, DEFAULT_GB = "MMSAM_GEO_EMBEDDING_CACHE_GB", 2.0
+SLACK = 0.02
+"""The share of the cap that is written between two trims."""
+LEFT_FREE = 10**9
+"""Bytes of the disk that the cache leaves to the job's own results."""
+
+
+def with_embedding_cache(runtime: Runtime) -> Runtime:
+    text = os.environ.get(CAP_VARIABLE) or DEFAULT_GB
+    with suppress(ValueError):
+        if 0 <= (gigabytes := float(text)) < math.inf:
+            return CachedRuntime(runtime, cache_root() / "embeddings", gigabytes * 1e9) if gigabytes else runtime
+    raise InputError(
+        f"{CAP_VARIABLE}: {text} is not a number of gigabytes. Set it to one such as 2, or 0 for no cache."
+    )
+
+
+class CachedRuntime:
+    """A runtime that encodes each image once. Trouble with the cache costs time, and nothing else."""
+
+    def __init__(self, runtime: Runtime, folder: Path, most_bytes: float) -> None:
+        self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
+        self._untrimmed = math.inf
+        self.fingerprint = runtime.fingerprint
+
+    def load(self, part: Part) -> object:
+        return self._runtime.load(part)
+
+    def interrupt(self, thread: int) -> None:
+        self._runtime.interrupt(thread)
+
+    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+        if part.kind != "encode":
+            return self._runtime.run(part, inputs)
+        contents = [(a.dtype.str, a.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(a).data)) for a in inputs]
+        entry = self._folder / f"{digest(self.fingerprint, part, contents)}.npz"
+        with suppress(Exception):  # a damaged archive fails in many ways, its checksums among them
+            return _read(entry)
+        levels = self._runtime.run(part, inputs)
+        try:
+            self._write(entry, levels)
+        except OSError as error:
+            logger.debug("%s: not cached (%s)", entry, error)
+        return levels
+
+    def _write(self, entry: Path, levels: Sequence[NDArray]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self._folder).free < LEFT_FREE:
+            return
+        draft = self._folder / f"{uuid.uuid4().hex}.draft.npz"
+        try:
+            np.savez(draft, np.array(len(levels)), *levels)
+            draft.replace(entry)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._untrimmed += sum(level.nbytes for level in levels)
+        if self._untrimmed > SLACK * self._most_bytes:
+            self._untrimmed = 0
+            trim(self._folder, (1 - SLACK) * self._most_bytes)
+
+
+def _read(entry: Path) -> list[NDArray]:
+    with entry.open("rb") as file, np.load(file) as archive:
+        levels = [archive[f"arr_{number + 1}"] for number in range(archive["arr_0"])]
+    mark_used(entry)
+    return levels

@@ -1,0 +1,134 @@
+"""The key of a job: it changes whenever a block could give another result."""
+
+import hashlib
+import os
+import re
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from http.client import HTTPException
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pyproj
+import rasterio
+import shapely
+
+from mmsam_geo.cache import digest
+from mmsam_geo.inference.engine import Engine
+from mmsam_geo.jobs.blocks import Block, Loss
+from mmsam_geo.jobs.request import Request
+from mmsam_geo.scene import SourceLike
+from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
+from mmsam_geo.sources.sensors import files_of
+
+PACKAGE = Path(__file__).parent.parent
+SIDECARS = ("aux.xml", "aux", "ovr", "msk", "hdr", "prj", "wld", "tab", "ige", "rrd")
+WORLD_FILES = ("tfw", "tifw", "tiffw", "jgw", "jpgw", "jpegw", "pgw", "pngw", "j2w", "jp2w", "wpw", "blw", "bpw")
+SELF_CONTAINED = RASTER_SUFFIXES | POINT_SUFFIXES | {*ENVI_SUFFIXES, ".nc", ".h5", ".gpkg"}
+"""Formats whose pixels are in the file and its sidecars. Any other may refer to data elsewhere."""
+_MEMBER_TAGS = ("sourcefilename", "sourcedataset")
+_NOT_A_PATH = re.compile(r"/vsi|\w\w+:")
+
+
+class _Unknowable(Exception):
+    """An input could change without a sign."""
+
+
+@cache
+def source_version() -> str:
+    return digest(*(hashlib.sha256(path.read_bytes()).digest() for path in sorted(PACKAGE.rglob("*.py"))))
+
+
+def input_files(sources: Mapping[str, SourceLike]) -> dict[str, list[str]]:
+    """By source, its files and URLs, with those that its VRTs refer to. Arrays are left out."""
+    return {
+        key: list(_with_members(files_of(key, data), set()))
+        for key, data in sources.items()
+        if isinstance(data, str | os.PathLike | Sequence)
+    }
+
+
+def job_key(
+    request: Request, files: Mapping[str, list[str]], engine: Engine, blocks: Sequence[Block], losses: Sequence[Loss]
+) -> str | None:
+    """None if the job cannot be told from one with other inputs. `losses` are those met in opening the scene."""
+    if files.keys() != request.sources.keys():
+        return None
+    try:
+        inputs = [(key, _stamps(locations)) for key, locations in files.items()]
+    except (_Unknowable, OSError, HTTPException, ValueError):
+        return None
+    options = request.scene_options
+    bands = {key: list(numbers) for key, numbers in (options.get("bands") or {}).items()}
+    settings = str(options.get("crs")), options.get("align", True), bands, request.raw_outlines, bool(request.scheduler)
+    grids = [(tuple(grid.affine), grid.shape.yx, str(grid.crs)) for grid in (engine.scene.grid, engine.grid)]
+    damaged = [loss.file for loss in losses]
+    code = source_version(), rasterio.__gdal_version__, pyproj.proj_version_str, shapely.geos_version
+    return digest(code, engine.runtime.fingerprint, inputs, damaged, settings, grids, _work(blocks))
+
+
+def _work(blocks: Sequence[Block]) -> str:
+    work = hashlib.sha256()
+    for block in blocks:
+        work.update(repr(block.tile).encode())
+        for row, prompt in (block.prompts or {}).items():
+            box = None if prompt.box is None else prompt.box.tolist()
+            work.update(repr((row, box, prompt.clicks.tolist())).encode())
+    return work.hexdigest()
+
+
+def _with_members(locations: Sequence[str], seen: set[str]) -> Iterator[str]:
+    for location in locations:
+        name = location if is_url(location) or _NOT_A_PATH.match(location) else os.path.abspath(location)  # noqa: PTH100
+        if name not in seen:
+            seen.add(name)
+            yield name
+            if name.lower().endswith(".vrt") and not is_url(name):
+                yield from _with_members(_members(Path(name)), seen)
+
+
+def _members(vrt: Path) -> list[str]:
+    """GDAL's own list leaves out the members that it cannot find, and asks the server about each remote one."""
+    try:
+        elements = [element for element in ElementTree.parse(vrt).iter() if element.tag.lower() in _MEMBER_TAGS]
+    except (OSError, ElementTree.ParseError):
+        return ["unreadable:"]
+    members = []
+    for element in elements:
+        name = (element.text or "").strip().removeprefix("/vsicurl/")
+        relative = "1" in (value for key, value in element.attrib.items() if key.lower() == "relativetovrt")
+        members.append(str(vrt.resolve().parent / name) if relative and not _NOT_A_PATH.match(name) else name)
+    return members
+
+
+def _stamps(locations: Sequence[str]) -> str:
+    with ThreadPoolExecutor(8) as pool:
+        remote = list(pool.map(_remote_stamp, filter(is_url, locations)))
+    listing = cache(lambda folder: {file.name.lower(): file for file in folder.iterdir()})
+    local = []
+    for path in (Path(location) for location in locations if not is_url(location)):
+        if _NOT_A_PATH.match(str(path)) or path.suffix.lower() not in SELF_CONTAINED or path.is_dir():
+            raise _Unknowable
+        names = (f"{stem}.{end}".lower() for stem in (path.name, path.stem) for end in (*SIDECARS, *WORLD_FILES))
+        beside = listing(path.parent)
+        local.append(digest(_file_stamp(path), [_file_stamp(beside[name]) for name in names if name in beside]))
+    return digest(locations, local, remote)
+
+
+def _file_stamp(path: Path) -> tuple[object, ...]:
+    """The time of the last change of status shows an edit whose modification time was put back."""
+    if not path.exists():
+        return ()
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _remote_stamp(url: str) -> tuple[str | None, ...]:
+    request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})  # a signed address may not allow HEAD
+    with urllib.request.urlopen(request, timeout=30) as response:
+        tag, modified, span = (response.headers[name] for name in ("ETag", "Last-Modified", "Content-Range"))
+    if not (tag or modified) or url.partition("?")[0].lower().endswith(".vrt"):
+        raise _Unknowable
+    return tag, modified, span

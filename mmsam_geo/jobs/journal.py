@@ -1,0 +1,163 @@
+"""A job's finished blocks, in SQLite: each block is one transaction, and its values are JSON."""
+
+import json
+import logging
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import is_dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from mmsam_geo.jobs.blocks import Loss, Result, by_file
+from mmsam_geo.outputs.drafts import not_written
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+CHUNK = 5000
+"""Rows in memory at once."""
+_HOMES = {"Outline": "inference.engine", "Sighting": "inference.search", "Loss": "jobs.blocks"}
+"""The only classes that are rebuilt from the file."""
+
+
+class Shelf:
+    """Values by number, which can also be found by the bounds of a shape."""
+
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database, self._name = database, name
+        database.execute(f"CREATE TABLE IF NOT EXISTS {name} (id INTEGER PRIMARY KEY, block INTEGER, value TEXT)")
+        database.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS {name}_bounds USING rtree(id, x0, x1, y0, y1)")
+
+    def put(self, entries: Iterable[tuple[int, object, shapely.Geometry | None]], block: int | None = None) -> None:
+        for number, value, shape in entries:
+            self._database.execute(f"INSERT INTO {self._name} VALUES (?, ?, ?)", (number, block, _dumps(value)))
+            if shape:
+                x0, y0, x1, y1 = shape.bounds
+                self._database.execute(
+                    f"INSERT OR REPLACE INTO {self._name}_bounds VALUES (?, ?, ?, ?, ?)", (number, x0, x1, y0, y1)
+                )
+
+    def chunks(self) -> Iterator[list[int]]:
+        """All the numbers, in order."""
+        numbers = [-1]
+        query = f"SELECT id FROM {self._name} WHERE id > ? ORDER BY id LIMIT {CHUNK}"
+        while numbers := [number for (number,) in self._database.execute(query, numbers[-1:])]:
+            yield numbers
+
+    def get(self, numbers: Collection[int]) -> dict[int, Any]:
+        """Those that exist, in order."""
+        return self._select("SELECT value FROM json_each(:numbers)", numbers)
+
+    def with_neighbours(self, numbers: Collection[int]) -> dict[int, Any]:
+        """Like `get`, with every value whose bounds meet theirs."""
+        return self._select(
+            f"""SELECT value FROM json_each(:numbers) UNION
+            SELECT b.id FROM json_each(:numbers) AS n
+            CROSS JOIN {self._name}_bounds AS a ON a.id = n.value
+            CROSS JOIN {self._name}_bounds AS b ON b.x0 <= a.x1 AND b.x1 >= a.x0 AND b.y0 <= a.y1 AND b.y1 >= a.y0""",
+            numbers,
+        )
+
+    def drop_unsaved(self) -> None:
+        self._database.execute(f"DELETE FROM {self._name} WHERE block IS NULL OR block NOT IN (SELECT id FROM blocks)")
+
+    def _select(self, wanted: str, numbers: Collection[int]) -> dict[int, Any]:
+        query = f"SELECT id, value FROM {self._name} WHERE id IN ({wanted}) ORDER BY id"
+        rows = self._database.execute(query, {"numbers": json.dumps(list(numbers))})
+        return {number: _loads(value) for number, value in rows}
+
+
+class Journal:
+    """Opening one forgets the blocks that met damage, so that they are tried again, and any merging begun."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.transaction = self._database = database
+        with database:
+            database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, losses TEXT)")
+            database.execute("DELETE FROM blocks WHERE losses IS NOT NULL")
+            shelves = [Shelf(database, name) for name in ("sightings", "outlines", "footprints")]
+            for shelf in shelves:
+                shelf.drop_unsaved()
+        self.sightings, self.outlines, self.footprints = shelves
+
+    def done(self) -> set[int]:
+        return {number for (number,) in self._database.execute("SELECT id FROM blocks")}
+
+    def save(self, result: Result) -> None:
+        with self.transaction:
+            losses = _dumps(result.losses) if result.losses else None
+            self._database.execute("INSERT INTO blocks VALUES (?, ?)", (result.number, losses))
+            self.outlines.put(((row, found, found.geometry) for row, found in result.outlines.items()), result.number)
+            self.sightings.put(((n, s, s[0].outline.geometry) for n, s in result.sightings.items()), result.number)
+
+    def losses(self) -> list[Loss]:
+        rows = self._database.execute("SELECT losses FROM blocks WHERE losses IS NOT NULL ORDER BY id")
+        return by_file(loss for (losses,) in rows for loss in _loads(losses))
+
+
+@contextmanager
+def open_journal(folder: Path, key: str | None) -> Iterator[Journal]:
+    """The journal in `folder` if it is sound and was begun with this key, else a new one. None matches nothing."""
+    path, stamp = folder / "journal.sqlite", f"{FORMAT} {key}"
+    try:
+        if path.exists() and (key is None or _stamp(path) != stamp):
+            logger.info("Starting afresh: the unfinished job had other inputs or settings, or they cannot be compared.")
+            for file in sorted(folder.glob(f"{path.name}*")):
+                file.unlink()
+        with closing(_connect(path)) as database:
+            with database:
+                database.execute("CREATE TABLE IF NOT EXISTS job AS SELECT ? AS stamp", [stamp])
+            yield Journal(database)
+    except sqlite3.OperationalError as error:
+        raise not_written(path, error) from error
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path)
+    try:
+        # An exclusive lock lets the log do without shared memory, which network disks lack.
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = 1")
+    except sqlite3.Error:
+        database.close()
+        raise
+    return database
+
+
+def _stamp(path: Path) -> str | None:
+    try:
+        with closing(_connect(path)) as database:
+            if database.execute("PRAGMA quick_check").fetchone() == ("ok",):
+                return database.execute("SELECT stamp FROM job").fetchone()[0]
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise  # the work may well be sound
+    return None
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(value, default=_plain)
+
+
+def _loads(text: str) -> Any:
+    return json.loads(text, object_hook=_rebuilt)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, shapely.Geometry):
+        return {"wkb": value.wkb.hex()}
+    if is_dataclass(value):
+        return {"class": type(value).__name__, **vars(value)}
+    return np.asarray(value).item()
+
+
+def _rebuilt(fields: dict[str, Any]) -> object:
+    if "wkb" in fields:
+        return shapely.from_wkb(bytes.fromhex(fields["wkb"]))
+    name = fields.pop("class")
+    kind = getattr(import_module(f"mmsam_geo.{_HOMES[name]}"), name)
+    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})

@@ -1,0 +1,75 @@
+"""From a request to its blocks."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+
+from mmsam_geo.inference.engine import Engine
+from mmsam_geo.inference.prompted import ground_of, tile_prompts
+from mmsam_geo.jobs.blocks import Block
+from mmsam_geo.jobs.request import Request
+from mmsam_geo.models.prompting import Prompt
+from mmsam_geo.prompts import read_polygons, read_prompts
+from mmsam_geo.prompts.layers import label_of
+from mmsam_geo.scene.tiles import Tile
+
+logger = logging.getLogger(__name__)
+
+NEIGHBOURHOOD = 4 * 896
+"""Pixels. Tiles in one such square run in a row, as they share file blocks, estimated ground and shifts."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The prompts that get a row in the result."""
+
+    label: str
+    numbers: NDArray[np.intp]
+    attributes: pd.DataFrame
+    ground: NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: list[Block]
+    region: shapely.Geometry
+    rows: Rows | None = None
+    """None for a search."""
+
+
+def plan_job(request: Request, engine: Engine) -> Plan:
+    placing = {"to_crs": engine.grid.crs, "default_crs": engine.scene.crs, "crs": request.scene_options.get("crs")}
+    area = None if request.area is None else read_polygons(request.area, **placing).union_all()
+    region = engine.scene.coverage if area is None else area & engine.scene.coverage
+    shapely.prepare([area, region])
+    if request.boxes is None and request.points is None:
+        from mmsam_geo.inference.search import check_searchable, tiles_for
+
+        check_searchable(engine)
+        if region.is_empty:
+            logger.warning("%s: lies outside the data, so nothing is searched.", label_of(request.area, "area"))
+        return Plan(_blocks([(tile, None) for tile in tiles_for(engine, region)]), region)
+    prompts = read_prompts(request.boxes, request.points, **placing)
+    label = label_of(request.boxes if request.boxes is not None else request.points, "prompts")
+    ground = ground_of(prompts)
+    numbers = np.arange(len(prompts)) if area is None else _within(area, ground, label)
+    tiles = tile_prompts(engine.grid, engine.scene.coverage, prompts, numbers, label)
+    return Plan(_blocks(tiles), region, Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
+
+
+def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> NDArray[np.intp]:
+    """A prompt with no geometry is outside nothing, and keeps its row."""
+    kept = np.flatnonzero(shapely.intersects(area, ground) | shapely.is_missing(ground))
+    if left_out := len(ground) - len(kept):
+        logger.warning("%s: %d of %d prompts are outside the area, and are left out.", label, left_out, len(ground))
+    return kept
+
+
+def _blocks(tiles: Sequence[tuple[Tile, dict[int, Prompt] | None]]) -> list[Block]:
+    ordered = sorted(tiles, key=lambda entry: (entry[0].y // NEIGHBOURHOOD, entry[0].x // NEIGHBOURHOOD))
+    return [Block(number, tile, prompts) for number, (tile, prompts) in enumerate(ordered)]

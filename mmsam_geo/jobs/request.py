@@ -1,0 +1,30 @@
+"""What a job is asked to do."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmsam_geo.prompts import LayerLike
+from mmsam_geo.scene import SourceLike
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `segment_tiles`."""
+
+    sources: Mapping[str, SourceLike]
+    boxes: LayerLike | None = None
+    output: PathLike | None = None
+    points: LayerLike | None = None
+    area: LayerLike | None = None
+    model: PathLike | None = None
+    quality: str = "fast"
+    raw_outlines: bool = False
+    mask: PathLike | None = None
+    preview: PathLike | None = None
+    scheduler: str | None = None
+    overwrite: bool = False
+    scene_options: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,143 @@
+"""One job, from the checks to the files."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import geopandas as gpd
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.engine import Engine
+from mmsam_geo.jobs.blocks import Block, Loss, Result, Worker, by_file
+from mmsam_geo.jobs.cluster import connect, run_on
+from mmsam_geo.jobs.identity import input_files, job_key
+from mmsam_geo.jobs.journal import Journal, open_journal
+from mmsam_geo.jobs.merge import join_sightings, separate_outlines
+from mmsam_geo.jobs.plan import Plan, plan_job
+from mmsam_geo.jobs.request import Request
+from mmsam_geo.jobs.table import Table, listed
+from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
+from mmsam_geo.models.spec import find_model
+from mmsam_geo.outputs.vectors import write_buildings
+from mmsam_geo.progress import progress
+from mmsam_geo.scene import Scene
+from mmsam_geo.sources.damage import tolerating
+from mmsam_geo.sources.paths import is_url
+
+logger = logging.getLogger(__name__)
+
+Run = Callable[[Sequence[Block]], Generator[Result, None, None]]
+
+
+class IncompleteError(InputError):
+    """Some files were damaged. The rest of the job is done and written, and `segment_tiles` puts it in `buildings`."""
+
+    def __init__(self, message: str, files: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.files = list(files)
+        self.buildings: gpd.GeoDataFrame | None = None
+
+
+def run_job(request: Request, take: Callable[[gpd.GeoDataFrame], object] = lambda frame: None) -> int:
+    """Write what was asked for, hand each chunk of rows to `take`, and return the number of buildings."""
+    targets, files = checked_targets(request), input_files(request.sources)
+    locations = [location for names in files.values() for location in names]
+    check_free(targets, locations, request.overwrite)
+    spec = find_model(request.model)
+    with ExitStack() as stack:
+        spaces = {role: stack.enter_context(workspace(target)) for role, target in targets.items()}
+        client = stack.enter_context(connect(request.scheduler)) if request.scheduler else None
+        with tolerating() as damage:
+            scene = Scene.open(request.sources, **request.scene_options)
+        worker = Worker(Engine(scene, spec, request.quality), request.raw_outlines)
+        plan, losses = plan_job(request, worker.engine), worker.losses(damage)
+        home = spaces.get("output")
+        key = job_key(request, files, worker.engine, plan.blocks, losses) if home and len(plan.blocks) > 1 else None
+        journal = stack.enter_context(_journal(home, key, remote=any(map(is_url, locations))))
+        _run_blocks(partial(run_on, client, request, worker.engine) if client else worker.run, plan.blocks, journal)
+        table = _merged(journal, plan, worker, losses := by_file([*losses, *journal.losses()]))
+        _write(table, scene, spaces, take)
+        if losses and not table.buildings:
+            raise InputError(losses[0].message)
+        for space in spaces.values():
+            space.publish(request.overwrite)
+        if losses:
+            raise _incomplete(losses, table.buildings, targets.get("output"))
+        return table.buildings
+
+
+@contextmanager
+def _journal(home: Workspace | None, key: str | None, remote: bool) -> Iterator[Journal]:
+    """It is kept only with work that another run could take up. Damage ends a job, unless it may be a server's."""
+    if home is None:
+        with TemporaryDirectory() as folder, open_journal(Path(folder), None) as journal:
+            yield journal
+        return
+    with open_journal(home.folder, key) as journal:
+        home.keep = key is not None
+        try:
+            yield journal
+        except BaseException as error:
+            finished = isinstance(error, IncompleteError) and not remote
+            home.keep = home.keep and not finished and bool(journal.done())
+            if home.keep:
+                logger.info("The tiles done are saved. Run the same command again to do the rest.")
+            raise
+        home.keep = False
+
+
+def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
+    done = journal.done()
+    if done:
+        logger.info("Resuming: %d of %d tiles are done.", len(done), len(blocks))
+    todo = [block for block in blocks if block.number not in done]
+    with progress("Outlining", len(todo), "tiles") as advance, closing(run(todo)) as results:
+        for result in results:
+            journal.save(result)
+            advance()
+
+
+def _merged(journal: Journal, plan: Plan, worker: Worker, losses: Sequence[Loss]) -> Table:
+    if plan.rows is None:
+        join_sightings(journal, plan.region, worker.regular)
+    if worker.raw_outlines:
+        return Table(worker.engine, journal.outlines, plan.rows, losses)
+    separate_outlines(journal)
+    return Table(worker.engine, journal.footprints, plan.rows, losses)
+
+
+def _write(
+    table: Table, scene: Scene, spaces: dict[str, Workspace], take: Callable[[gpd.GeoDataFrame], object]
+) -> None:
+    def frames() -> Iterator[gpd.GeoDataFrame]:
+        for frame in table.frames():
+            take(frame)
+            yield frame
+
+    if "output" in spaces:
+        write_buildings(frames(), spaces["output"].draft)
+    else:
+        for frame in table.frames():
+            take(frame)
+    if "mask" in spaces:
+        from mmsam_geo.outputs.mask import write_mask
+
+        write_mask(spaces["mask"].draft, scene.grid, table.shapes())
+    if "preview" in spaces:
+        from mmsam_geo.outputs.preview import write_preview
+
+        write_preview(spaces["preview"].draft, scene, table.shapes)
+
+
+def _incomplete(losses: Sequence[Loss], buildings: int, output: Path | None) -> IncompleteError:
+    files = [loss.file for loss in losses]
+    others = f" Also damaged: {listed(files[1:])}." if files[1:] else ""
+    written = f" and written to {output}" if output else ""
+    return IncompleteError(
+        f"{losses[0].message}{others} The rest is done: {buildings:,} buildings were outlined{written}. "
+        "The column `error` marks the rows affected.",
+        files,
+    )

@@ -1,0 +1,118 @@
+"""The result's rows, a chunk at a time."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import ArrayLike
+from odc.geo import Geometry
+
+from mmsam_geo.inference.engine import Engine, Outline
+from mmsam_geo.jobs.blocks import Loss
+from mmsam_geo.jobs.journal import CHUNK, Shelf
+from mmsam_geo.jobs.plan import Rows
+from mmsam_geo.outputs.attributes import join_results, safe_names
+from mmsam_geo.sources.ground import extent_text
+
+logger = logging.getLogger(__name__)
+
+
+class Table:
+    """A row for each prompt, or for each building found. With `losses`, the column `error` names the damaged files."""
+
+    def __init__(self, engine: Engine, shelf: Shelf, rows: Rows | None, losses: Sequence[Loss]) -> None:
+        self._engine, self._shelf, self._rows, self._losses = engine, shelf, rows, losses
+        self._lost_ground = shapely.STRtree([loss.ground for loss in losses])
+        self.buildings = self._unseen = 0
+
+    def frames(self) -> Iterator[gpd.GeoDataFrame]:
+        """At least one, in the scene's CRS. The counts are complete when the last has been taken."""
+        yield from self._found() if self._rows is None else self._prompted(self._rows)
+
+    def shapes(self) -> Iterator[list[shapely.MultiPolygon]]:
+        """In the grid's CRS."""
+        for numbers in self._shelf.chunks():
+            yield [outline.geometry for outline in self._shelf.get(numbers).values() if outline.geometry]
+
+    def _found(self) -> Iterator[gpd.GeoDataFrame]:
+        for numbers in self._shelf.chunks():
+            outlines = [outline for outline in self._shelf.get(numbers).values() if outline.geometry]
+            yield self._frame(pd.DataFrame(), outlines, self._errors([outline.geometry for outline in outlines]))
+        yield self._frame(pd.DataFrame(), [Outline()] * len(self._losses), [loss.message for loss in self._losses])
+
+    def _prompted(self, rows: Rows) -> Iterator[gpd.GeoDataFrame]:
+        names = safe_names(rows.attributes.columns, self._results([], []).columns)
+        attributes = rows.attributes.set_axis(names, axis="columns")
+        total = len(attributes)
+        for start, stop in pairwise([0, *range(_telling_rows(attributes), total, CHUNK), total]):
+            numbers = rows.numbers[start:stop].tolist()
+            saved = self._shelf.get(numbers)
+            outlines = [saved.get(number, Outline()) for number in numbers]
+            errors = self._errors(rows.ground[start:stop], outlines)
+            yield self._frame(attributes.iloc[start:stop], outlines, errors)
+        self._report(rows)
+
+    def _errors(self, ground: ArrayLike, outlines: Sequence[Outline] = ()) -> list[str | None]:
+        places = np.array(ground, object)
+        errors: list[str | None] = [None] * len(places)
+        if unplaced := [loss.file for loss in self._losses if loss.ground.is_empty]:
+            for row, outline in enumerate(outlines):
+                if not outline.sensors and places[row]:
+                    errors[row] = f"No data here. It may be in a file that cannot be opened: {listed(unplaced)}"
+        for row, loss in self._lost_ground.query(places, "intersects").T:
+            errors[row] = self._losses[loss].message
+        return errors
+
+    def _frame(self, own: pd.DataFrame, outlines: Sequence[Outline], errors: Sequence[str | None]) -> gpd.GeoDataFrame:
+        shapes = gpd.GeoSeries([outline.geometry for outline in outlines], crs=self._engine.grid.crs)
+        self.buildings += int(shapes.count())
+        self._unseen += sum(not outline.sensors for outline in outlines)
+        table = join_results(own, self._results(outlines, errors))
+        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._engine.scene.crs))
+
+    def _results(self, outlines: Sequence[Outline], errors: Sequence[str | None]) -> pd.DataFrame:
+        results = pd.DataFrame(
+            {
+                "score": np.array([outline.score for outline in outlines], float).round(3),
+                "area_m2": shapely.area(np.array([outline.geometry for outline in outlines], object)).round(2),
+                "sensors": pd.Series(["+".join(outline.sensors) for outline in outlines], dtype="str"),
+                "model": pd.Series([self._engine.spec.name] * len(outlines), dtype="str"),
+            }
+        )
+        if "height" in self._engine.scene.sensors:
+            results.insert(2, "height_m", np.array([outline.height for outline in outlines], float).round(1))
+        if self._losses:
+            results["error"] = pd.Series(errors, dtype="string")
+        return results
+
+    def _report(self, rows: Rows) -> None:
+        total, crs = len(rows.numbers), self._engine.grid.crs
+        if self._unseen == total and not shapely.is_missing(rows.ground).all():
+            areas = shapely.box(*shapely.total_bounds(rows.ground)), self._engine.scene.coverage
+            logger.warning(
+                "%s: all %d prompts are outside the data. They span %s, and the data %s. Check their place and CRS.",
+                rows.label,
+                total,
+                *(extent_text(Geometry(area, crs)) for area in areas),
+            )
+            return
+        empty = total - self._unseen - self.buildings
+        for count, cause in ((self._unseen, "are outside the data or have no geometry"), (empty, "gave no outline")):
+            if count:
+                logger.warning("%s: %d of %d prompts %s. Their rows have no geometry.", rows.label, count, total, cause)
+
+
+def listed(files: Sequence[str], most: int = 5) -> str:
+    return "; ".join(files[:most]) + (f" and {len(files) - most} more" if len(files) > most else "")
+
+
+def _telling_rows(attributes: pd.DataFrame) -> int:
+    """How many rows show the type of every column. The first chunk sets the types of the file's fields."""
+    count, kind = CHUNK, pd.api.types.infer_dtype
+    while any(kind(column.iloc[:count]) != kind(column) for _, column in attributes.items()):
+        count *= 2
+    return count

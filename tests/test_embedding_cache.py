@@ -1,0 +1,86 @@
+import os
+
+import numpy as np
+import pytest
+
+from mmsam_geo import InputError, cache
+from mmsam_geo.inference.embedding_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
+from mmsam_geo.inference.parts import Part
+
+ENCODE = Part("encode", ("rgb",), 512)
+
+
+class Counting:
+    def __init__(self, fingerprint="a"):
+        self.fingerprint, self.runs = fingerprint, 0
+
+    def run(self, part, inputs):
+        self.runs += 1
+        return [inputs[0].astype(np.float16), inputs[0][:1] + 1]
+
+
+def image(seed=0):
+    return [np.random.default_rng(seed).random((3, 64, 64), np.float32)]
+
+
+def test_only_the_same_pixels_part_and_model_hit(tmp_path):
+    runtime, other = Counting(), Counting("b")
+    cached = CachedRuntime(runtime, tmp_path, 1e9)
+    first, again = cached.run(ENCODE, image()), CachedRuntime(runtime, tmp_path, 1e9).run(ENCODE, image())
+    assert runtime.runs == 1
+    for made, read in zip(first, again, strict=True):
+        np.testing.assert_array_equal(read, made, strict=True)
+    touched = image()
+    touched[0][2, 63, 63] += 1e-6
+    cached.run(ENCODE, touched)
+    cached.run(Part("encode", ("height",), 512), image())
+    cached.run(Part("decode"), image())
+    CachedRuntime(other, tmp_path, 1e9).run(ENCODE, image())
+    assert (runtime.runs, other.runs, len(list(tmp_path.iterdir()))) == (4, 1, 4)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-99], lambda b: b[:9000] + b"rot" + b[9003:]])
+def test_a_damaged_entry_is_made_again(damage, tmp_path):
+    cached = CachedRuntime(runtime := Counting(), tmp_path, 1e9)
+    right = cached.run(ENCODE, image())
+    [entry] = tmp_path.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    for _ in range(2):
+        np.testing.assert_array_equal(cached.run(ENCODE, image())[0], right[0])
+    assert runtime.runs == 2
+
+
+def test_a_cache_that_cannot_be_written_fails_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    assert len(CachedRuntime(Counting(), tmp_path / "file" / "cache", 1e9).run(ENCODE, image())) == 2
+
+
+def test_the_least_recently_used_go_first(tmp_path):
+    cached = CachedRuntime(runtime := Counting(), tmp_path, 150_000)  # three entries
+    for seed in (0, 1, 2, 0, 3, 0, 2, 3):
+        for entry in tmp_path.iterdir():  # file times are coarse
+            os.utime(entry, (entry.stat().st_mtime - 1,) * 2)
+        cached.run(ENCODE, image(seed))
+    assert (runtime.runs, len(list(tmp_path.iterdir()))) == (4, 3)
+
+
+def test_the_cap_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv(CAP_VARIABLE, "0")
+    assert with_embedding_cache(runtime := Counting()) is runtime
+    for text in ("lots", "-1", "nan"):
+        monkeypatch.setenv(CAP_VARIABLE, text)
+        with pytest.raises(InputError, match=CAP_VARIABLE):
+            with_embedding_cache(runtime)
+
+
+def test_compiled_graphs_are_bounded_but_never_evicted_in_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
+    monkeypatch.setitem(cache.MOST_BYTES, "graphs", 150)
+
+    def graph(key):
+        return cache.cached_folder("graphs", key, lambda folder: (folder / "blob").write_bytes(bytes(100)))
+
+    for folder in (graph("old"), graph("used")):
+        os.utime(folder, (1e9, 1e9))
+    graph("used"), graph("new")
+    assert {path.stem for path in (tmp_path / "graphs").iterdir()} == {"used", "new"}

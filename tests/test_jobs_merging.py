@@ -1,0 +1,69 @@
+"""The merge on constructed sightings, and the placing of many prompts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+
+from mmsam_geo.inference.engine import Outline
+from mmsam_geo.inference.placing import place
+from mmsam_geo.inference.prompted import tile_prompts
+from mmsam_geo.inference.search import Sighting, group_sightings, join
+from mmsam_geo.jobs.blocks import SIGHTINGS_PER_BLOCK, Result
+from mmsam_geo.jobs.journal import open_journal
+from mmsam_geo.jobs.merge import join_sightings, separate_outlines
+from mmsam_geo.polygons.footprints import separate
+from mmsam_geo.prompts import Prompts
+
+REGION = shapely.box(0, 0, 500, 300)
+HALL = shapely.box(20, 140, 480, 160)
+
+
+def sightings_by_tile(buildings, random):
+    for y, x in np.ndindex(3, 5):
+        own, seen = shapely.box(100 * x, 100 * y, 100 * x + 100, 100 * y + 100), []
+        view = own.buffer(10, join_style="mitre")
+        for building in buildings:
+            if (part := building & view).area and own.intersects(part):
+                outline = Outline(shapely.MultiPolygon([part]), random.uniform(0.5, 1), ("rgb",), 5.0)
+                seen.append(Sighting(outline, view, view.contains(building), own.intersects(part.centroid)))
+        yield seen
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 5000])
+def test_chunks_and_the_order_of_blocks_leave_no_trace(chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmsam_geo.jobs.journal.CHUNK", chunk)
+    random = np.random.default_rng(0)
+    terraces = [shapely.box(x, y, x + 14, y + 12) for x in range(3, 470, 13) for y in (30, 95, 192)]  # 1 m overlaps
+    tiles = list(sightings_by_tile([HALL, *terraces], random))
+    with open_journal(tmp_path, None) as journal:
+        for number in random.permutation(len(tiles)).tolist():
+            seen = enumerate(tiles[number], number * SIGHTINGS_PER_BLOCK)
+            journal.save(Result(number, sightings={key: (s, s.outline.geometry) for key, s in seen}))
+        join_sightings(journal, REGION, lambda shape: shape)
+        separate_outlines(journal)
+        found = [o for numbers in journal.footprints.chunks() for o in journal.footprints.get(numbers).values()]
+
+    at_once = [o for group in group_sightings([s for tile in tiles for s in tile]) if (o := join(group))]
+    shapes = [outline.geometry for outline in found]
+    assert shapely.equals_exact(shapes, separate([o.geometry for o in at_once], [o.score for o in at_once])).all()
+    assert len(found) == 1 + len(terraces) and found[0].sensors == ("rgb",)
+    assert shapely.area(shapes).sum() == pytest.approx(shapely.union_all(shapes).area)
+    assert shapely.area(shapes).max() == pytest.approx(HALL.area)
+
+
+def test_prompts_placed_together_are_those_placed_alone():
+    grid, random = GeoBox((1500, 2500), Affine(0.2, 0, 0, 0, -0.2, 300), "EPSG:32631"), np.random.default_rng(0)
+    coverage, corners = REGION - shapely.box(100, 100, 300, 200), random.uniform(-50, 520, (600, 2))
+    boxes = np.hstack([corners, corners + random.uniform(1, 30, (600, 2))])
+    boxes[::5] = np.nan
+    points = [np.array([[*corner, 1]])[: int(row % 3 == 0)] for row, corner in enumerate(corners)]
+    plan = tile_prompts(grid, coverage, Prompts(pd.DataFrame(), boxes, points), np.arange(600), "boxes")
+    together = {row: (tile, prompt) for tile, prompts in plan for row, prompt in prompts.items()}
+    alone = {row: prompt for row in range(600) if (prompt := place(grid, coverage, boxes[row], points[row], ""))}
+    assert together.keys() == alone.keys() and 100 < len(alone) < 500
+    for row, (tile, prompt) in together.items():
+        np.testing.assert_array_equal(prompt.extent, alone[row].extent)
+        assert tile.holds(prompt.extent)
