@@ -1,14 +1,55 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from mmsam_geo.cli.modes import Command, mode, named_dataset, side_option
 from mmsam_geo.cli.options import source_options
 from mmsam_geo.models.spec import TUNINGS
 from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES
 
+if TYPE_CHECKING:
+    from mmsam_geo.teach import TrainedModel
+
+_OPTIONS = {
+    "model": click.option("--model", metavar="NAME|FOLDER", help="The model to start from."),
+    "minutes": click.option("--minutes", type=float, help="The time to take.  [default: 10]"),
+    "steps": click.option("--steps", type=int, help="The steps to take, for a result that the seed reproduces."),
+    "seed": click.option("--seed", default=0, show_default=True),
+    "recipe": click.option("--recipe", type=click.Choice(RECIPES), default=RECIPES[0], show_default=True),
+    "tuning": click.option(
+        "--tuning", type=click.Choice(TUNINGS), default=TUNINGS[0], show_default=True, help="For new adapters."
+    ),
+    "loss": click.option(
+        "--loss", type=click.Choice(EMBEDDING_LOSSES), default="l2", show_default=True, help="On embeddings."
+    ),
+    "output": click.option(
+        "-o", "--output", type=Path, metavar="FOLDER", required=True, help="The model folder to write."
+    ),
+    "overwrite": click.option("--overwrite", is_flag=True, help="Replace a model that is already there."),
+}
+
+
+def training_options(command: Command) -> Command:
+    """Add the options of any training run, whatever it learns from."""
+    for option in reversed(_OPTIONS.values()):
+        command = option(command)
+    return command
+
+
+def echo_trained(trained: "TrainedModel") -> None:
+    click.echo(f"{trained.report}\nWrote {trained.folder}")
+
+
+def _train_dataset(dataset: str, **options: Any) -> None:
+    opened = named_dataset(dataset)
+    from mmsam_geo.teach import train_dataset
+
+    echo_trained(train_dataset(opened, **options))
+
 
 @click.command()
+@mode("dataset", _train_dataset, own=("supervised", "side"), shared=tuple(_OPTIONS))
 @source_options
 @click.option(
     "--scene",
@@ -20,15 +61,10 @@ from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES
 @click.option("--boxes", metavar="FILE", help="Any footprint layer; only its bounds are used.  [default: proposed]")
 @click.option("--masks", metavar="FILE", help="Correct outlines. The decoder and the detector learn from them too.")
 @click.option("--complete", is_flag=True, help="The masks hold every building in the scene.")
-@click.option("--model", metavar="NAME|FOLDER", help="The model to start from.")
-@click.option("--minutes", type=float, help="The time to take.  [default: 10]")
-@click.option("--steps", type=int, help="The steps to take, for a result that the seed reproduces.")
-@click.option("--seed", default=0, show_default=True)
-@click.option("--recipe", type=click.Choice(RECIPES), default=RECIPES[0], show_default=True)
-@click.option("--tuning", type=click.Choice(TUNINGS), default=TUNINGS[0], show_default=True, help="For new adapters.")
-@click.option("--loss", type=click.Choice(EMBEDDING_LOSSES), default="l2", show_default=True, help="On embeddings.")
-@click.option("-o", "--output", type=Path, metavar="FOLDER", required=True, help="The model folder to write.")
-@click.option("--overwrite", is_flag=True, help="Replace a model that is already there.")
+@click.option("--dataset", metavar="NAME=FOLDER", help="A data set such as mfnet or potsdam, in place of sources.")
+@click.option("--supervised", is_flag=True, help="Learn from the data set's masks, not only from their boxes.")
+@side_option
+@training_options
 def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple[Path, ...], **options: Any) -> None:
     """Teach a model a new sensor, or your own buildings."""
     from mmsam_geo.teach import train
@@ -37,8 +73,7 @@ def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple
     if folders:
         scenes = _within(folders, sources)
         options |= {name: [str(f / options[name]) for f in folders] for name in ("boxes", "masks") if options[name]}
-    trained = train(scenes, **options, **scene_options)
-    click.echo(f"{trained.report}\nWrote {trained.folder}")
+    echo_trained(train(scenes, **options, **scene_options))
 
 
 def _within(folders: tuple[Path, ...], sources: dict[str, Any]) -> list[dict[str, list[Path]]]:

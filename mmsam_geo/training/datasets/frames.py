@@ -1,0 +1,107 @@
+"""Frames as samples, read when asked, with the end of the training split held out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.frames.colours import colour_bands, normalised
+from mmsam_geo.frames.dataset import Dataset, Entry
+from mmsam_geo.frames.frame import Frame, Shape, nearest, resized
+from mmsam_geo.pixels import Pixels
+from mmsam_geo.training.datasets.scenes import MEMORY
+from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
+from mmsam_geo.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+SIDE = 1024
+"""As in SAM, a frame's longer side is scaled to this."""
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 8
+FRAMES_PER_STEP = 4
+
+
+@dataclass(frozen=True)
+class Samples(Sequence[Sample]):
+    entries: Sequence[Entry]
+    bands: dict[str, int]
+    side: int
+    masks: bool
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        frame = self.entries[index].read()
+        if band_counts(frame) != self.bands:
+            raise InputError(
+                f"{self.entries[index].name}: has the bands {band_counts(frame)}, and the first image has "
+                f"{self.bands}. Save every image of a sensor alike."
+            )
+        return to_sample(frame, self.side, self.masks)
+
+
+def training_data(dataset: Dataset, settings: Settings, side: int = SIDE, masks: bool = False) -> TrainingData:
+    """The test split is not touched. Without `masks`, the labels give only boxes."""
+    entries, rng = dataset.entries("train"), np.random.default_rng(settings.seed)
+    first = entries[0].read()
+    bands = band_counts(first)
+    count = _count_to_train(entries)
+    reserve = Samples([entries[count + i] for i in rng.permutation(len(entries) - count)], bands, side, masks)
+    held_out = list(islice((sample for sample in reserve if len(sample.boxes)), MOST_HELD_OUT))
+    if not count or not held_out:
+        raise InputError(f"{dataset.label}: training needs two or more images with boxes, to hold some out. Add more.")
+    chosen = rng.permutation(count)
+    if settings.recipe == "quick" and not masks:  # It labels its samples first, and keeps them in memory.
+        size = side**2 * (2 + sum(2 * number + 1 for number in bands.values()))
+        chosen = chosen[: int(min(max(2, MEMORY / size), FRAMES_PER_STEP * (settings.steps or count)))]
+    logger.info("Training on %d of %d images, and checking on %d others.", len(chosen), count, len(held_out))
+    mixing = {sensor: torch.eye(number)[colour_bands(first, sensor)] for sensor, number in bands.items()}
+    return TrainingData(Samples([entries[i] for i in chosen], bands, side, masks), held_out, mixing, masks)
+
+
+def _count_to_train(entries: Sequence[Entry]) -> int:
+    """All but the last few, or more than a few if those have no boxes."""
+    count = len(entries) - max(1, round(HELD_OUT_SHARE * len(entries)))
+    last_with_boxes = next((i for i in reversed(range(len(entries))) if len(entries[i].read().boxes)), 0)
+    return min(count, last_with_boxes)
+
+
+def band_counts(frame: Frame) -> dict[str, int]:
+    return {sensor: len(pixels.values) for sensor, pixels in frame.pixels.items()}
+
+
+def to_sample(frame: Frame, side: int, masks: bool = False) -> Sample:
+    """The frame in the top left corner of a square."""
+    shape = fitted(frame.shape, side)
+    squares = {sensor: to_square(normalised(frame, sensor), shape, side) for sensor in frame.pixels}
+    ids = None
+    if masks and frame.truth:
+        ids = _padded(torch.from_numpy(nearest(frame.truth.ids, shape)).short(), side, UNKNOWN)
+    images = {sensor: image.half() for sensor, (image, _) in squares.items()}
+    return Sample(images, {sensor: valid for sensor, (_, valid) in squares.items()}, fitted_boxes(frame, side), ids)
+
+
+def fitted(shape: Shape, side: int) -> Shape:
+    if side < 64 or side > SIDE or side % 32:
+        raise InputError(f"{side}: not a side to work at. Give a multiple of 32, from 64 to {SIDE}.")
+    return max(1, round(shape[0] * side / max(shape))), max(1, round(shape[1] * side / max(shape)))
+
+
+def fitted_boxes(frame: Frame, side: int) -> np.ndarray:
+    return frame.boxes * np.tile(np.divide(fitted(frame.shape, side), frame.shape)[::-1], 2)
+
+
+def to_square(pixels: Pixels, shape: Shape, side: int) -> tuple[Tensor, Tensor]:
+    pixels = resized(pixels, shape)
+    return _padded(torch.from_numpy(pixels.values), side, 0), _padded(torch.from_numpy(pixels.valid), side, 0)
+
+
+def _padded(image: Tensor, side: int, value: int) -> Tensor:
+    return functional.pad(image, (0, side - image.shape[-1], 0, side - image.shape[-2]), value=value)
