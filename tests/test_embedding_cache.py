@@ -66,7 +66,8 @@ def test_the_least_recently_used_go_first(tmp_path):
 
 def test_the_cap_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv(CAP_VARIABLE, "0")
-    assert with_embedding_cache(runtime := Counting()) is runtime
+    runtime = Counting()
+    assert with_embedding_cache(runtime) is runtime
     for text in ("lots", "-1", "nan"):
         monkeypatch.setenv(CAP_VARIABLE, text)
         with pytest.raises(InputError, match=CAP_VARIABLE):

@@ -19,7 +19,8 @@ from rasterio.features import rasterize
 
 from mmsam_geo import InputError, Scene, segment_tiles
 from mmsam_geo.batch import IncompleteError
-from mmsam_geo.inference.engine import Engine
+from mmsam_geo.inference.engine import Engine, Outline
+from mmsam_geo.inference.search import Sighting
 from mmsam_geo.jobs import identity
 from mmsam_geo.jobs.journal import Journal
 from mmsam_geo.jobs.plan import plan_job
@@ -29,6 +30,7 @@ from mmsam_geo.models.spec import find_model
 from mmsam_geo.sources.raster_file import RasterFile
 
 COPIES = 6
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 segment = partial(segment_tiles, model=MODEL)
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
 
@@ -212,6 +214,33 @@ def test_damage_in_a_vrt_and_in_the_statistics_reaches_python_callers(own, tmp_p
     assert raised.value.buildings.geometry.notna().all()
 
 
+def test_a_search_resumes_and_names_damage(own, output, interrupted, monkeypatch, caplog):
+    """Constructed sightings of one long hall stand in for the detector."""
+    x, y = Scene.open({"rgb": own.tiles}).coverage.bounds[:2]
+    hall = shapely.box(x + 1205, y + 30, x + 1280, y + 50)  # across two tiles
+
+    def read(engine, tile):
+        engine.scene.read("rgb", window := tile.window(engine.grid))
+        return window.extent.geom
+
+    def sight(engine, view):
+        part = Outline(shapely.MultiPolygon([hall & view]), 0.9, ("rgb",))
+        return [Sighting(part, view, whole=False, owned=True)] if hall.intersects(view) else []
+
+    monkeypatch.setattr(Engine, "encode", read)
+    monkeypatch.setattr("mmsam_geo.inference.search.search_tile", sight)
+    monkeypatch.setattr("mmsam_geo.inference.search.check_searchable", lambda engine: None)
+    spoil(own.tiles / "4.tif")
+    job = {"sources": {"rgb": own.tiles}, "output": output}
+    interrupted(**job)
+    with pytest.raises(IncompleteError) as raised:
+        segment(**job)
+    assert "Resuming" in caplog.text and raised.value.files == [str(own.tiles / "4.tif")]
+    found = gpd.read_file(output)
+    assert found.area.dropna().tolist() == [pytest.approx(hall.area, rel=0.02)]
+    assert found["error"].dropna().str.contains("4.tif").tolist() == [True]
+
+
 def test_nothing_is_written_if_nothing_can_be_read(own, output):
     spoil(own.tiles / "0.tif")
     with pytest.raises(InputError, match=r"0\.tif"):
@@ -286,6 +315,17 @@ def test_mask_and_preview(shared, expected, output):
     assert sorted(output.parent.iterdir()) == [preview, mask]
 
 
+def test_a_lost_scheduler_is_one_message(shared, output, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("mmsam_geo.jobs.cluster.CONNECT_SECONDS", 1)
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster:
+        closer = threading.Timer(1.5, cluster.close)
+        closer.start()
+        with pytest.raises(InputError, match="scheduler"):
+            segment({"rgb": shared.tiles}, shared.boxes, output, scheduler=cluster.scheduler_address)
+        closer.join()
+
+
 def test_a_missing_extra_is_named(shared, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"pip install .mmsam-geo\[dask\]"):
@@ -297,8 +337,7 @@ def test_dask_gives_the_same_features_when_a_worker_is_killed(shared, expected, 
     import psutil
 
     monkeypatch.setenv("MMSAM_GEO_EMBEDDING_CACHE_GB", "0")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **local) as cluster:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **LOOPBACK) as cluster:
         nannies, save, killed = {n.worker_address: n for n in cluster.workers.values()}, Journal.save, []
 
         def save_and_kill(journal, result):
@@ -306,7 +345,6 @@ def test_dask_gives_the_same_features_when_a_worker_is_killed(shared, expected, 
             if not killed:
                 busy = max(cluster.scheduler.workers.values(), key=lambda worker: len(worker.processing))
                 killed.append(len(busy.processing))
-                nannies[busy.address].auto_restart = False
                 psutil.Process(nannies[busy.address].pid).kill()
 
         monkeypatch.setattr(Journal, "save", save_and_kill)

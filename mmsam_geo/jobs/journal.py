@@ -112,7 +112,11 @@ def open_journal(folder: Path, key: str | None) -> Iterator[Journal]:
         with closing(_connect(path)) as database:
             with database:
                 database.execute("CREATE TABLE IF NOT EXISTS job AS SELECT ? AS stamp", [stamp])
-            yield Journal(database)
+            journal = Journal(database)
+            # Waiting for the disk is worth it only while there is work that a power cut could cost.
+            database.execute(f"PRAGMA synchronous = {'NORMAL' if key else 'OFF'}")
+            yield journal
+            database.execute("PRAGMA synchronous = OFF")
     except sqlite3.OperationalError as error:
         raise not_written(path, error) from error
 
@@ -121,7 +125,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path)
     try:
         # An exclusive lock lets the log do without shared memory, which network disks lack.
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = 1")
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL")
     except sqlite3.Error:
         database.close()
         raise

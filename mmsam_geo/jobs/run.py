@@ -33,7 +33,7 @@ Run = Callable[[Sequence[Block]], Generator[Result, None, None]]
 
 
 class IncompleteError(InputError):
-    """Some files were damaged. The rest of the job is done and written, and `segment_tiles` puts it in `buildings`."""
+    """The `files` are damaged. Any buildings elsewhere are written, and `segment_tiles` puts them in `buildings`."""
 
     def __init__(self, message: str, files: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -61,7 +61,7 @@ def run_job(request: Request, take: Callable[[gpd.GeoDataFrame], object] = lambd
         table = _merged(journal, plan, worker, losses := by_file([*losses, *journal.losses()]))
         _write(table, scene, spaces, take)
         if losses and not table.buildings:
-            raise InputError(losses[0].message)
+            raise IncompleteError(losses[0].message, [loss.file for loss in losses])  # and replace no layer
         for space in spaces.values():
             space.publish(request.overwrite)
         if losses:
