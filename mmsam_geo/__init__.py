@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from mmsam_geo.errors import InputError
 
 if TYPE_CHECKING:
-    from mmsam_geo.batch import segment_tiles
+    from mmsam_geo.batch import IncompleteError, segment_tiles
     from mmsam_geo.scene import Scene
     from mmsam_geo.segmenter import Building, Segmenter
     from mmsam_geo.teach import train
 
-__all__ = ["Building", "InputError", "Scene", "Segmenter", "segment_tiles", "train"]
+__all__ = ["Building", "IncompleteError", "InputError", "Scene", "Segmenter", "segment_tiles", "train"]
 
 _HOMES = {
     "segment_tiles": "batch",
+    "IncompleteError": "batch",
     "Scene": "scene",
     "Building": "segmenter",
     "Segmenter": "segmenter",

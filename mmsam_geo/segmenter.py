@@ -121,7 +121,7 @@ class Segmenter:
             if tile.scale == 1 and embedding.valid:
                 seen = np.max(list(embedding.valid.values()), 0).reshape(cells, 4, cells, 4).any((1, 3))
                 local = np.argwhere(seen)
-                placed = local + [tile.y // CELL, tile.x // CELL] - corner[::-1]
+                placed = local + np.array([tile.y, tile.x]) // CELL - corner[::-1]
                 inside = ((placed >= 0) & (placed < size[::-1])).all(1)
                 for sensor, target in weights.items():
                     own = embedding.weights.get(sensor)

@@ -13,18 +13,23 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.frames.dataset import Dataset
+from mmsam_geo.inference.objects import propose_objects
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import MANIFEST, WEIGHTS, ModelSpec, find_model
 from mmsam_geo.outputs.picture import save_panels
 from mmsam_geo.prompts import LayerLike, read_polygons
 from mmsam_geo.scene import Scene, SourceLike
 from mmsam_geo.training import report, trainer, workers
+from mmsam_geo.training.datasets.frames import SIDE, training_data
 from mmsam_geo.training.datasets.scenes import Place, read_places
 from mmsam_geo.training.samples import TrainingData
 from mmsam_geo.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 TABLE, PICTURE = "report.txt", "report.png"
+STOCK_MODEL = "sam2.1-tiny"
+"""The default for data sets and plain images, which need not show buildings from above."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,31 @@ def train(
         for scene_sources, layer in zip(scenes, layers, strict=True):
             scene = Scene.open(scene_sources, **options)
             placing = {"to_crs": scene.grid.crs, "default_crs": scene.crs, "crs": options.get("crs")}
-            shapes = np.array(read_polygons(layer, **placing).geometry)
+            if layer is None:
+                shapes = propose_objects(scene, spec, settings.seed)
+            else:
+                shapes = np.array(read_polygons(layer, **placing).geometry)
             places.append(Place(scene, shapes, masks is not None, complete and masks is not None))
         return _run(spec, read_places(places, settings.seed), settings, work, Path(output))
+
+
+def train_dataset(
+    dataset: Dataset,
+    output: str | os.PathLike[str],
+    *,
+    supervised: bool = False,
+    side: int = SIDE,
+    model: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> TrainedModel:
+    """Teach `model` the sensors in a data set's training split, whose labels give only boxes unless `supervised`.
+
+    Each image's longer side is scaled to `side` pixels. The other keywords are those of `Settings`.
+    """
+    settings, spec = Settings(**options), find_model(model or STOCK_MODEL)
+    with _work_folder(Path(output), overwrite) as work:
+        return _run(spec, training_data(dataset, settings, side, supervised), settings, work, Path(output))
 
 
 def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, output: Path) -> TrainedModel:

@@ -32,7 +32,7 @@ class Detector(nn.Module):
         )
 
     def forward(self, levels: Levels) -> Tensor:
-        """Logits, (batch, 2, height, width) at one per 4 px: of a building, and of its core, which no neighbour's meets."""
+        """Logits, (batch, 2, height, width) at one per 4 px: of a building, and of its core, clear of its walls."""
         features = self.stages[0](self.laterals[0](levels[-1]))
         for depth in (1, 2):
             features = functional.interpolate(features, scale_factor=2.0, mode="bilinear")

@@ -16,18 +16,19 @@ from mmsam_geo.sources.ground import EARTH, LONLAT, TRUE_SCALE, extent_text, gro
 from mmsam_geo.sources.source import Source
 
 FINEST, COARSEST = 0.1, 0.3  # metres: the default resolution's range, in which a house suits the model
+COARSEST_HEIGHTS = 0.2  # heights have sheer edges, which survive enlarging better than a photo's
 MAX_UPSAMPLING = 4
 MAX_REACH = 1_200_000  # metres from the centre, where a transverse Mercator's scale is 2% off
 ANCHOR = 32  # pixels: the model's coarsest patch
 
 
-def plan_grid(sources: Sequence[Source], reference: Source, resolution: float | None) -> GeoBox:
+def plan_grid(sources: Sequence[Source], reference: Source, resolution: float | None, heights: bool = False) -> GeoBox:
     """A grid over all the sources, on the reference's own pixels if they will do.
 
     Its origin is a whole number of patches from a fixed point of the CRS, so a cropped input gives the same patches.
     """
     if resolution is None:
-        resolution = _default_resolution(sources, reference)
+        resolution = _default_resolution(sources, reference, COARSEST_HEIGHTS if heights else COARSEST)
     elif not 0.01 <= resolution <= 1000:
         raise InputError(f"A resolution of {resolution} is out of range. Give metres per pixel, from 0.01 to 1000.")
     x, y = reference.footprint.geom.envelope.centroid.coords[0]
@@ -44,11 +45,11 @@ def plan_grid(sources: Sequence[Source], reference: Source, resolution: float | 
     return GeoBox((math.ceil(row - bottom), math.ceil(right - column)), transform, crs)
 
 
-def _default_resolution(sources: Sequence[Source], reference: Source) -> float:
+def _default_resolution(sources: Sequence[Source], reference: Source, coarsest: float) -> float:
     finest = min(source.resolution for source in sources)
-    if reference.resolution <= min(1.3 * finest, COARSEST + 1e-9):  # too little to gain by resampling it
+    if reference.resolution <= min(1.3 * finest, coarsest + 1e-9):  # too little to gain by resampling it
         finest = reference.resolution
-    resolution = max(min(max(finest, FINEST), COARSEST), finest / MAX_UPSAMPLING)
+    resolution = max(min(max(finest, FINEST), coarsest), finest / MAX_UPSAMPLING)
     if math.isclose(resolution, reference.resolution) and _is_on_lattice(reference, resolution):
         return round(resolution, 12)
     return float(f"{resolution:.2g}")  # rounded, since the ground size of a degree changes with the crop

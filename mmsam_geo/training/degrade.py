@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mmsam_geo.training.morphology import dilate
 from mmsam_geo.training.samples import Views
 
-POOR_SHARE, SPOILT_SHARE = 0.2, 0.25
+SHARP_SHARE, POOR_SHARE, SPOILT_SHARE = 0.22, 0.15, 0.2
 
 
 def degrade(views: Views, rng: np.random.Generator, spoiling: bool) -> Views:
@@ -18,7 +19,12 @@ def degrade(views: Views, rng: np.random.Generator, spoiling: bool) -> Views:
     valid, spoilt = dict(views.valid), set()
     victim = "rgb" if "rgb" in images and rng.random() < 0.7 else str(rng.choice(list(images)))
     chance = rng.random()
-    if chance < POOR_SHARE:
+    if "height" in images and chance > 1 - SHARP_SHARE:
+        images["height"] = _as_lidar(images["height"], views.ids[:, None] > 0, rng, noise)
+        if spoiling and "rgb" in images and rng.random() < 0.7:
+            images["rgb"] = _leaning(images["rgb"], rng)
+            spoilt.add("rgb")
+    elif chance < POOR_SHARE:
         images[victim] = _worsen(images[victim], rng, noise)
     elif chance < POOR_SHARE + SPOILT_SHARE and spoiling and len(images) > 1:
         images[victim], valid[victim] = _spoil(images[victim], valid[victim], victim == "rgb", rng, noise)
@@ -47,6 +53,23 @@ def _worsen(image: Tensor, rng: np.random.Generator, noise: torch.Generator, mos
     return functional.interpolate(coarse, image.shape[2:], mode="bilinear")
 
 
+def _leaning(image: Tensor, rng: np.random.Generator) -> Tensor:
+    """Roofs in a photo lie off their footprints."""
+    return image.roll(rng.integers(-9, 10, 2).tolist(), (2, 3))
+
+
+def _as_lidar(height: Tensor, roofs: Tensor, rng: np.random.Generator, noise: torch.Generator) -> Tensor:
+    """Soft heights from image matching as a laser would record them: sheer walls, and crowns with ragged edges."""
+    around = torch.where(dilate(roofs.float(), 7) > 0, -dilate(-height, 7), height)
+    speckle = torch.randn(len(height), 1, *(side // 2 for side in height.shape[2:]), generator=noise)
+    speckle = functional.interpolate(speckle, height.shape[2:], mode="bilinear")
+    around = around * (around + 0.1 * speckle > rng.uniform(0.2, 0.4)) * (speckle > rng.uniform(-2.5, -1))
+    edges = functional.avg_pool2d(roofs.float(), 3, 1, 1)
+    hit = edges + rng.uniform(0, 0.2) * speckle.clamp(-1, 1) > rng.uniform(0.4, 0.8)
+    tops = dilate(height, 3).clamp(min=rng.uniform(0.35, 0.5))
+    return torch.where(hit, tops, around)
+
+
 def _spoil(
     image: Tensor, valid: Tensor, colour: bool, rng: np.random.Generator, noise: torch.Generator
 ) -> tuple[Tensor, Tensor]:
@@ -55,11 +78,11 @@ def _spoil(
         return functional.interpolate(coarse, image.shape[2:], mode="bicubic")
 
     cover = torch.sigmoid((field(3) + 0.2 * field(12) + rng.uniform(0, 2)) * rng.uniform(3, 20))
-    kind = rng.choice(["cloud", "dark", "blurred", "void"], p=[0.25, 0.25, 0.4, 0.1] if colour else [0, 0.6, 0.2, 0.2])
+    kind = rng.choice(["cloud", "dark", "blurred", "void"], p=[0.35, 0.35, 0.2, 0.1] if colour else [0, 0.6, 0.2, 0.2])
     if kind == "void":
         return image, valid * (cover < 0.5)
-    if kind == "blurred":  # and displaced, as roofs are in a photo that leans
-        return _worsen(image, rng, noise, 8).roll(rng.integers(-7, 8, 2).tolist(), (2, 3)), valid
+    if kind == "blurred":
+        return _leaning(_worsen(image, rng, noise, 8), rng), valid
     # Dark is deep shadow in a photo, and in an older survey a building that was not there yet.
     hidden = image * rng.uniform(0, 0.1) if kind == "dark" else rng.uniform(0.7, 1) + 0.03 * field(8) + 0.03 * image
     return image + (hidden - image) * cover, valid

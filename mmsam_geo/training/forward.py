@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
@@ -26,9 +28,13 @@ def fuse(network: Network, features: Mapping[str, Levels], views: Views, sensors
 
 
 def decode(
-    network: Network, images: Sequence[Levels], prompts: Sequence[Prompt], most: int | None = None
+    network: Network, images: Sequence[Levels], prompts: Sequence[Prompt], most: int | None = None, shift: ArrayLike = 0
 ) -> Iterator[tuple[Batch, Tensor, Tensor]]:
-    """Each batch, with its logits, (batch, 4, height, width), and scores. `images[i]` is the unbatched one of prompt i."""
+    """Each batch, with its logits, (batch, 4, height, width), and scores. `images` has one for each prompt.
+
+    `shift` is where in a tile the decoder should take the images to lie.
+    """
+    offset = np.asarray(shift, np.float32)
     if not prompts:
         return
     cells, device = images[0][-1].shape[-1], images[0][-1].device
@@ -36,7 +42,10 @@ def decode(
         levels = [
             torch.stack(batch.cut(level, cells)) for level in zip(*(images[i] for i in batch.members), strict=True)
         ]
-        inputs = (torch.from_numpy(array).to(device) for array in (batch.points, batch.labels, batch.origins))
+        inputs = (
+            torch.from_numpy(array).to(device)
+            for array in (batch.points + offset, batch.labels, batch.origins + offset)
+        )
         logits, scores = network.decoder(levels, *inputs)
         yield batch, logits.float(), scores.float()
 

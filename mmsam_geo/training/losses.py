@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.prompting import LOGIT
+from mmsam_geo.training.morphology import dilate
 from mmsam_geo.training.samples import UNKNOWN
 
 CORE_MARGIN = 3
@@ -45,15 +46,9 @@ def overlap(logits: Tensor, targets: Tensor) -> Tensor:
 def detection_loss(logits: Tensor, ids: Tensor) -> Tensor:
     """For the detector's two maps, where the ground is known. A scalar."""
     ids = ids[:, None].float()
-    highest, lowest = (sign * _widen(sign * ids) for sign in (1, -1))
+    highest, lowest = (sign * dilate(sign * ids, CORE_MARGIN) for sign in (1, -1))
     maps = torch.cat([ids > 0, (ids > 0) & (highest == lowest), ids != UNKNOWN], 1)
     building, core, known = functional.avg_pool2d(maps.float(), LOGIT).unbind(1)
     # The whole batch is one image for dice, which an empty crop would otherwise dominate.
     pooled = (torch.stack(pair).flatten(1, 2) for pair in (logits.float().unbind(1), (building, core), (known, known)))
     return mask_loss(*pooled).mean()
-
-
-def _widen(image: Tensor) -> Tensor:
-    side = 2 * CORE_MARGIN + 1
-    image = functional.max_pool2d(image, (side, 1), 1, (CORE_MARGIN, 0))
-    return functional.max_pool2d(image, (1, side), 1, (0, CORE_MARGIN))

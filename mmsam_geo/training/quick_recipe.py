@@ -13,7 +13,7 @@ from torch.nn import functional
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.detector import Detector
 from mmsam_geo.models.network import Network
-from mmsam_geo.models.prompting import LOGIT
+from mmsam_geo.models.prompting import CELL, LOGIT
 from mmsam_geo.models.spec import AdapterSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import random_crop
@@ -62,7 +62,8 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
             (list(network.decoder.parameters()), DECODER_RATE),
             (list(network.detector.parameters()), DETECTOR_RATE),
         ]
-        return [phase("Tuning", [*adapters, *gates, *heads], partial(lessons.losses, fusing=True), 1.0)]
+        gentler = [(parameters, rate / 2) for parameters, rate in adapters]
+        return [phase("Tuning", [*gentler, *gates, *heads], partial(lessons.losses, fusing=True), 1.0)]
     transfer = phase("UCMT", adapters, partial(lessons.losses, fusing=False), 0.3 if gates else 1.0)
     return [
         transfer,
@@ -121,15 +122,18 @@ class _Lessons:
     def _outline_losses(self, choices: Sequence[Levels], views: Views, rng: np.random.Generator) -> list[Tensor]:
         """Each prompt is decoded from one of the choices of features, in turn."""
         by_crop, turn = [unbatch(levels) for levels in choices], int(rng.integers(2**16))
-        drawn = defaultdict(list)
+        # A frozen decoder cannot tell a loose box from an exact one, and the adapter would learn to shrink both.
+        casual, drawn = 1.0 if self._data.has_masks else 0.15, defaultdict(list)
         for crop, ids in enumerate(views.ids if choices else []):
-            for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), rng):
+            for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), casual, rng):
                 turn += 1
                 drawn["features"].append(by_crop[turn % len(choices)][crop])
                 drawn["prompts"].append(prompt)
                 drawn["targets"].append(functional.avg_pool2d((ids == number)[None].float(), LOGIT)[0])
         losses = []
-        for batch, logits, scores in decode(self._network, drawn["features"], drawn["prompts"]):
+        # A decoder that learns must meet every part of a tile, not only the corner that a crop fills.
+        shift = rng.integers(0, (1024 - views.ids.shape[-1]) // CELL, 2) * CELL if self._data.has_masks else 0
+        for batch, logits, scores in decode(self._network, drawn["features"], drawn["prompts"], shift=shift):
             targets = windows(batch, drawn["targets"], LOGIT)
             loss = mask_loss(logits[:, 0], targets)
             if self._data.has_masks:

@@ -13,7 +13,7 @@ DEFAULT_MINUTES = 10.0
 @dataclass(frozen=True)
 class Settings:
     minutes: float | None = None
-    """A budget of time. With neither this nor `steps`, the quick recipe takes 10 and the paper's runs all its epochs."""
+    """With neither this nor `steps`, the quick recipe takes 10 minutes and the paper's runs all its epochs."""
     steps: int | None = None
     """A budget of steps, with which a seed gives the same model every time."""
     seed: int = 0

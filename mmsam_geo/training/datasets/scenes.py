@@ -19,7 +19,7 @@ from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
 
 HELD_OUT_SHARE, MOST_HELD_OUT_TILES = 0.15, 6
 LEAST_BUILDINGS = 8
-MEMORY = 1.5e9
+MEMORY = 2.5e9
 """Bytes of samples. From larger scenes, tiles are drawn at random."""
 BORDER = 96
 """Pixels added round a training tile, so that turned crops stay on the data."""

@@ -1,0 +1,69 @@
+"""Boxes to train on, for users who have none."""
+
+from itertools import product
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from mmsam_geo.inference import search
+from mmsam_geo.inference.engine import Embedding, Engine, Outline
+from mmsam_geo.inference.torch_runtime import TorchRuntime
+from mmsam_geo.models.devices import pick_device
+from mmsam_geo.models.prompting import Prompt
+from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.progress import progress
+from mmsam_geo.scene import Scene
+from mmsam_geo.scene.cover import covering_tiles
+
+ENOUGH, MOST_TILES = 300, 16
+CLICK_SPACING = 80
+AREAS = (15.0, 5000.0)
+"""Square metres."""
+LEAST_SCORE, LEAST_SQUARENESS = 0.7, 0.7
+
+
+def propose_objects(scene: Scene, spec: ModelSpec, seed: int) -> NDArray[np.object_]:
+    """Polygons in the grid's CRS, from one sensor: the buildings that the model finds, or else SAM's squarish objects."""
+    sensor = next((sensor for sensor in scene.sensors if sensor in spec.finds), next(iter(scene.sensors)))
+    own = Scene({sensor: scene.sources[sensor]}, resolution=scene.resolution)
+    engine = Engine(own, spec, runtime=TorchRuntime(spec, pick_device()))
+    overlap = shapely.intersection_all(list(scene.footprints.values()))
+    area = gpd.GeoSeries([overlap], crs=scene.grid.crs).to_crs(own.grid.crs).make_valid().iloc[0]
+    tiles = covering_tiles(engine.grid, area)
+    found: list[Outline] = []
+    with progress("Proposing boxes", min(len(tiles), MOST_TILES), "tiles") as advance:
+        for index in np.random.default_rng(seed).permutation(len(tiles))[:MOST_TILES]:
+            embedding = engine.encode(tiles[index])
+            if sensor in spec.finds:
+                found += [seen.outline for seen in search.search_tile(engine, embedding) if seen.whole and seen.owned]
+            else:
+                found += _squarish(engine, embedding)
+            advance()
+            if len(found) >= ENOUGH:
+                break
+    return np.array(gpd.GeoSeries(_distinct(found), crs=own.grid.crs).to_crs(scene.grid.crs))
+
+
+def _squarish(engine: Engine, embedding: Embedding) -> list[Outline]:
+    tile = embedding.tile
+    steps = range(CLICK_SPACING, tile.size - CLICK_SPACING // 2, CLICK_SPACING)
+    clicks = [Prompt(None, np.array([[tile.x + x, tile.y + y, 1.0]])) for x, y in product(steps, steps)]
+    return [
+        outline
+        for outline in engine.outline(embedding, clicks)
+        if (shape := outline.geometry)
+        and outline.score >= LEAST_SCORE
+        and AREAS[0] <= shape.area <= AREAS[1]
+        and shape.area >= LEAST_SQUARENESS * shape.minimum_rotated_rectangle.area
+    ]
+
+
+def _distinct(outlines: list[Outline]) -> list[shapely.Geometry]:
+    """Of shapes that mostly overlap, the largest: a whole roof rather than one of its slopes."""
+    kept: list[shapely.Geometry] = []
+    for shape in sorted((outline.geometry for outline in outlines if outline.geometry), key=lambda shape: -shape.area):
+        if not kept or shapely.area(shapely.intersection(shape, kept)).max() < shape.area / 2:
+            kept.append(shape)
+    return kept
