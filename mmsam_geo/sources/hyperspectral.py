@@ -13,6 +13,7 @@ from mmsam_geo.sources.sample import sample_values
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
 MAX_BANDS = 48  # a tile of them takes 200 MB
+LIDAR_CHANNELS = ("C1", "C2", "C3")  # the intensities of multispectral LiDAR
 
 
 def open_hyperspectral(rasters: Sequence[StoredRaster], label: str, numbers: Sequence[int] | None) -> RasterSource:
@@ -33,6 +34,8 @@ def open_hyperspectral(rasters: Sequence[StoredRaster], label: str, numbers: Seq
 
 def false_colour_bands(names: Sequence[str]) -> list[int]:
     """The positions of the bands to show as red, green and blue: true colour if their wavelengths reach it."""
+    if set(LIDAR_CHANNELS) <= set(names):
+        return [names.index(channel) for channel in LIDAR_CHANNELS]
     wavelengths = [float(match[1]) if (match := re.fullmatch(r"(\d+) nm", name)) else 0 for name in names]
     if positions := nearest_to_colours(wavelengths):
         return positions

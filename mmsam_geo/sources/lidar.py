@@ -11,6 +11,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.damage import open_each
+from mmsam_geo.sources.hyperspectral import LIDAR_CHANNELS
 from mmsam_geo.sources.paths import label_of
 from mmsam_geo.sources.points.channels import channels_by_name, channels_by_order
 from mmsam_geo.sources.points.files import open_points
@@ -24,7 +25,7 @@ from mmsam_geo.sources.terrain.ground_filter import filtered_ground
 
 Product = Literal["height", "colour", "mslidar"]
 
-_MULTISPECTRAL = ("elevation", "slope", "roughness", "C1", "C2", "C3")
+_MULTISPECTRAL = ("elevation", "slope", "roughness", *LIDAR_CHANNELS)
 
 
 def open_lidar(

@@ -11,6 +11,7 @@ from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.lidar import open_lidar
 from mmsam_geo.sources.points import survey
 from mmsam_geo.sources.points.filling import fill_gaps
@@ -191,6 +192,7 @@ def test_multispectral_channels(village, layout):
         paths = [village.write(name, points) for name, points in zip(names, channels, strict=True)]
     source = lidar(*(paths if "word" in layout else paths[::-1]), product="mslidar")
     assert source.bands == ("height", "slope", "roughness", "C1", "C2", "C3")
+    assert false_colour_bands(source.bands) == [3, 4, 5]
     height, slope, roughness, *intensities = source.read(village.grid).values[:, *CORE].mean(axis=(1, 2))
     assert (height, slope) == (pytest.approx(6, abs=0.1), pytest.approx(9, abs=1))
     assert roughness < 0.05
