@@ -72,7 +72,7 @@ def main(town):
     environment.choose_python("")
     user.page.setup.click()
     user.dock.setFloating(True)
-    user.dock.resize(320, 290)
+    user.dock.resize(320, 335)
     save(user.dock, "setup")
 
 

@@ -13,11 +13,11 @@ from qgis.core import (
     QgsSingleBandPseudoColorRenderer,
     QgsVectorLayer,
 )
-from qgis.PyQt.QtGui import QColor
+from qgis.PyQt.QtGui import QColor, QPainter
 
 from .sensors import GENERATED, SENSORS
 
-FIRST, EVEN, OTHERS = "#2166ac", "#f7f7f7", "#d6400f"
+FIRST, EVEN, OTHERS = "#0050ff", "#ffffff", "#ff3c00"
 
 
 def show_gate_weights(path: str, sensors: list[str]) -> None:
@@ -27,7 +27,7 @@ def show_gate_weights(path: str, sensors: list[str]) -> None:
     layer = QgsRasterLayer(path, "Sensor trusted", "gdal")
     layer.setCustomProperty(GENERATED, True)
     layer.setRenderer(_renderer(layer, [SENSORS[name].label if name in SENSORS else name for name in sensors]))
-    layer.setOpacity(0.7)
+    layer.setBlendMode(QPainter.CompositionMode.CompositionMode_Multiply)  # Tints the imagery, and hides none of it.
     project.addMapLayer(layer, False)
     root = project.layerTreeRoot()
     rasters = [i for i, node in enumerate(root.children()) if not _is_vector(node)]
