@@ -59,6 +59,15 @@ def test_nothing_moves_without_strong_evidence(case, tmp_path):
     assert np.array_equal(scene.read("height", scene.grid).values, scene.read_unaligned("height", scene.grid).values)
 
 
+def test_a_small_shift_that_only_some_blocks_show_is_lean(tmp_path):
+    image, height = town(0)
+    leaning = height.values.copy()
+    leaning[:, :250] = np.roll(leaning[:, :250], 4, axis=2)
+    shift = Scene.open(pair(image, height.holding(leaning), tmp_path)).shifts["height"].shift(0, 0)
+    assert shift.certain and -shift.east > 1.3
+    assert not shift.applied
+
+
 def test_shifts_differ_across_a_mosaic_whatever_the_order_of_reading(tmp_path):
     image, height = town(2, rows=300, columns=3400)
     flights = [

@@ -26,8 +26,10 @@ REACH = 12
 RIVAL_DISTANCE = 3
 FINEST_PIXEL, COARSEST_PIXEL = 0.6, 2.5
 SMALLEST_SHIFT = 1.3  # the lean of buildings alone gives about this much on data that is aligned
+LARGEST_LEAN = 2.7  # and in a small region, a few tall buildings give up to this much
 
 MIN_CONFIDENCE = 3
+MIN_GAIN = 4  # of a shift that lean could explain: lean shows in some blocks, and a true shift in all
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Shift:
     east: float = 0.0
     north: float = 0.0
     confidence: float = 0.0
+    gain: float = 0.0
     clearest: tuple[float, float] | None = None  # the place that shows it best
 
     @property
@@ -56,7 +59,8 @@ class Shift:
 
     @property
     def applied(self) -> bool:
-        return self.certain and math.hypot(self.east, self.north) >= max(SMALLEST_SHIFT, self.region.affine.a)
+        smallest = SMALLEST_SHIFT if self.gain >= MIN_GAIN else LARGEST_LEAN
+        return self.certain and math.hypot(self.east, self.north) >= max(smallest, self.region.affine.a)
 
 
 class ShiftField:
@@ -148,7 +152,8 @@ class ShiftField:
         )
         if found is None:
             return Shift(region)
-        return Shift(region, -found.right * pixel, found.down * pixel, found.confidence, region.affine @ found.clearest)
+        east, north = -found.right * pixel, found.down * pixel
+        return Shift(region, east, north, found.confidence, found.gain, region.affine @ found.clearest)
 
 
 def _tents(positions: NDArray, count: int) -> tuple[range, NDArray[np.float64]]:

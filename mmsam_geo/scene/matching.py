@@ -19,6 +19,7 @@ class Match:
     right: float
     down: float
     confidence: float  # standard errors, over the blocks, by which this shift beats the best one elsewhere
+    gain: float  # standard errors by which it beats no shift at all
     clearest: tuple[int, int]  # column and row of the block that matches best
 
 
@@ -40,15 +41,20 @@ def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: fl
     elsewhere = np.where(np.hypot(rows - row, columns - column) >= apart, total, -np.inf)
     rival_row, rival_column = np.unravel_index(elsewhere.argmax(), total.shape)
     leads = surfaces[..., row, column] - surfaces[..., rival_row, rival_column]
-    standard_error = leads[used].std(ddof=1) / np.sqrt(used.sum())
     best_row, best_column = np.unravel_index(leads.argmax(), leads.shape)
     down, right = _centre_of_peak(total, int(row), int(column))
     return Match(
         right=right - reach,
         down=down - reach,
-        confidence=float(leads[used].mean() / (standard_error + 1e-6)),
+        confidence=_standard_errors(leads[used]),
+        gain=_standard_errors((surfaces[..., row, column] - surfaces[..., reach, reach])[used]),
         clearest=(int((best_column + 0.5) * block), int((best_row + 0.5) * block)),
     )
+
+
+def _standard_errors(leads: NDArray[np.float32]) -> float:
+    """How many the mean lies above zero."""
+    return float(leads.mean() / (leads.std(ddof=1) / np.sqrt(len(leads)) + 1e-6))
 
 
 def _edges(pixels: Pixels, shadows: bool) -> NDArray[np.complex64]:
