@@ -3,15 +3,12 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import source_options
+from mmsam_geo.cli.options import geotiff_options, source_options
 
 
 @click.command()
 @source_options
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="GeoTIFF to write."
-)
-@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@geotiff_options
 def align(sources: dict[str, Any], scene_options: dict[str, Any], output: Path, overwrite: bool) -> None:
     """Write the sources, co-registered on one grid, as the bands of a GeoTIFF.
 

@@ -1,7 +1,8 @@
-"""The options that name a scene's sources, shared by every command that reads one."""
+"""Options that several commands share: a scene's sources, and a GeoTIFF to write."""
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -46,6 +47,12 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def geotiff_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `output` and `overwrite`."""
+    output = click.option("-o", "--output", type=Path, metavar="OUT.tif", required=True, help="The GeoTIFF to write.")
+    return output(click.option("--overwrite", is_flag=True, help="Replace what an earlier run wrote.")(command))
 
 
 def _sources(options: dict[str, Any]) -> dict[str, str | list[str]]:

@@ -3,15 +3,12 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import source_options
+from mmsam_geo.cli.options import geotiff_options, source_options
 
 
 @click.command()
 @source_options
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="GeoTIFF to write."
-)
-@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@geotiff_options
 def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Path, overwrite: bool) -> None:
     """Write a point cloud or a DSM as a cloud-optimised GeoTIFF.
 
@@ -20,13 +17,16 @@ def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Pa
     if len(sources.keys() - {"rgb", "dtm"}) > 1:
         raise click.UsageError("rasterize writes one source. For several on one grid, use mmsam-geo align.")
 
+    from mmsam_geo.outputs.drafts import check_file, resolved
     from mmsam_geo.outputs.geotiff import write_cog
     from mmsam_geo.scene.grid import plan_grid
     from mmsam_geo.sources.ground import stated_crs
     from mmsam_geo.sources.sensors import open_sources
 
+    check_file(resolved(output), overwrite)
     crs = scene_options["crs"] and stated_crs(scene_options["crs"])
     *_, source = open_sources(sources, crs, scene_options["bands"]).values()  # RGB comes first
     resolution = scene_options["resolution"]
     grid = plan_grid([source], source, source.resolution if resolution is None else resolution)
     write_cog(output, grid, source.bands, source.read, overwrite=overwrite)
+    click.echo(f"Wrote {output}")

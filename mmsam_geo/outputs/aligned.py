@@ -10,7 +10,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from PIL import Image
 
-from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, resolved
+from mmsam_geo.outputs.drafts import check_file, draft_folder, put_in_place, reporting, resolved
 from mmsam_geo.outputs.geotiff import write_cog
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
 from mmsam_geo.pixels import Pixels
@@ -70,15 +70,12 @@ def _read_stack(scene: Scene, window: GeoBox) -> Pixels:
 
 
 def _write_table(path: Path, shifts: dict[str, list[Shift]], overwrite: bool) -> None:
-    with draft_folder(path) as folder:
-        try:
-            with (folder / path.name).open("w", newline="", encoding="utf-8") as file:
-                table = csv.writer(file)
-                table.writerow(["sensor", "lon", "lat", "east_m", "north_m", "confidence", "applied"])
-                table.writerows([sensor, *_row(shift)] for sensor in shifts for shift in shifts[sensor])
-            put_in_place(folder / path.name, path, overwrite)
-        except OSError as error:
-            raise not_written(path, error) from error
+    with draft_folder(path) as folder, reporting(path):
+        with (folder / path.name).open("w", newline="", encoding="utf-8") as file:
+            table = csv.writer(file)
+            table.writerow(["sensor", "lon", "lat", "east_m", "north_m", "confidence", "applied"])
+            table.writerows([sensor, *_row(shift)] for sensor in shifts for shift in shifts[sensor])
+        put_in_place(folder / path.name, path, overwrite)
 
 
 def _row(shift: Shift) -> list[object]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyogrio.raw
 from pyproj import CRS
 
-from mmsam_geo.outputs.drafts import already_exists, holds_data, put_in_place
+from mmsam_geo.outputs.drafts import check_file, put_in_place
 from mmsam_geo.outputs.geopackage import LAYER
 
 # GeoJSON names a CRS only by a code, if at all, so it is in WGS 84 as its standard says.
@@ -44,15 +44,16 @@ def export(staged: Path, draft: Path, rows: int) -> None:
         raise OSError(f"only {found} of {rows} rows were stored")
 
 
+def check_shapefile(path: Path, overwrite: bool) -> None:
+    """Every part counts: a .prj or .dbf of the same name may belong to a raster or be a table of its own."""
+    for part in _parts(path):
+        check_file(part, overwrite)
+
+
 def place_shapefile(draft: Path, path: Path, overwrite: bool) -> None:
     """The .shp is hidden first and appears last, so that no reader meets a mix of old and new parts."""
-    if holds_data(path) and not overwrite:
-        raise already_exists(path)
-    moves = [
-        (old, draft.with_name(f"old{old.suffix}"))
-        for old in (path, *(path.with_suffix(suffix) for suffix in SHAPEFILE_SIDECARS))
-        if old.exists()
-    ]
+    check_shapefile(path, overwrite)
+    moves = [(old, draft.with_name(f"old{old.suffix}")) for old in _parts(path) if old.exists()]
     moves += [(new, path.with_suffix(end)) for end in SHAPEFILE_SIDECARS if (new := draft.with_suffix(end)).exists()]
     done = []
     try:
@@ -63,6 +64,10 @@ def place_shapefile(draft: Path, path: Path, overwrite: bool) -> None:
         for source, target in reversed(done):
             target.replace(source)
         raise
+
+
+def _parts(shapefile: Path) -> list[Path]:
+    return [shapefile, *(shapefile.with_suffix(suffix) for suffix in SHAPEFILE_SIDECARS)]
 
 
 def _export_parquet(staged: Path, draft: Path) -> None:

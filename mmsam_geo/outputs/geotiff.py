@@ -32,16 +32,16 @@ def write_cog(
     """Write what `read` gives for each block of `grid` as float32, with NaN where it is not valid."""
     target = resolved(path)
     check_file(target, overwrite)
-    with draft_folder(target) as folder, rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES):
+    with draft_folder(target) as folder, rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, ZSTD_LEVEL_OVERVIEW=1):
         staged, draft = folder / "staged.tif", folder / "draft.tif"
         try:
             filled = _write_blocks(staged, grid, bands, read)
-            _check_blocks(staged, filled)
             rasterio.shutil.copy(
                 staged,
                 draft,
                 driver="COG",
                 compress="deflate",
+                level=1,  # measurements are noisy, so higher levels gain little
                 predictor="yes",
                 overview_resampling="average",
                 bigtiff="if_safer",

@@ -13,7 +13,7 @@ from pyogrio.util import vsi_path
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, reporting, rescuing, resolved
-from mmsam_geo.outputs.exports import DRIVERS, PARQUET, export, place_shapefile
+from mmsam_geo.outputs.exports import DRIVERS, PARQUET, check_shapefile, export, place_shapefile
 from mmsam_geo.outputs.geopackage import check_draft, check_geopackage, place_layer
 from mmsam_geo.outputs.staging import stage
 
@@ -21,7 +21,7 @@ from mmsam_geo.outputs.staging import stage
 def check_output(path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Before the work starts, raise the `InputError` that writing would."""
     target = resolved(path)
-    (check_geopackage if _format(target) == ".gpkg" else check_file)(target, overwrite)
+    {".gpkg": check_geopackage, ".shp": check_shapefile}.get(_format(target), check_file)(target, overwrite)
 
 
 def write_buildings(

@@ -250,3 +250,12 @@ def test_only_geoparquet_needs_pyarrow(tmp_path):
     done = subprocess.run([sys.executable, "-c", prelude + code], cwd=tmp_path, capture_output=True, text=True)
     assert 'pip install "mmsam-geo[parquet]"' in done.stderr
     assert len(load(tmp_path / "a.fgb")) == 1
+
+
+def test_a_shapefile_does_not_replace_the_prj_of_a_raster(tmp_path):
+    (tmp_path / "town.prj").write_text("of town.asc")
+    with pytest.raises(InputError, match=r"town\.prj: already exists"):
+        check_output(tmp_path / "town.shp")
+    with pytest.raises(InputError, match=r"town\.prj: already exists"):
+        write_buildings(gpd.GeoDataFrame(geometry=[shapely.box(0, 0, 1, 1)], crs=2154), tmp_path / "town.shp")
+    assert (tmp_path / "town.prj").read_text() == "of town.asc"
