@@ -171,6 +171,7 @@ SAME_PIXELS = {
 STRETCHED = {
     "16 bit": rescaled("uint16", 257),
     "11 bit with collar": rescaled("uint16", 7, offset=150, collar=0),
+    "11 bit with white collar": rescaled("uint16", 7, offset=150, collar=65535),
     "float": rescaled("float32", 1 / 600, collar=np.nan),
 }
 RESAMPLED = {

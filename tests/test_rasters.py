@@ -13,10 +13,15 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.scene import Scene
-from mmsam_geo.sources.raster import open_raster
+from mmsam_geo.sources.raster import RasterSource
+from mmsam_geo.sources.raster_file import open_files
 
 IMAGE = waves()
 INNER = np.s_[:, 4:-4, 4:-4]
+
+
+def open_raster(paths):
+    return RasterSource(open_files(paths), "test")
 
 
 def read_rgb(source, window=IMAGE.grid, **options):
@@ -161,6 +166,28 @@ def test_bands_are_picked_by_number_or_name_and_never_guessed(tmp_path):
         read_rgb(unnamed)
     with pytest.raises(InputError, match="no band 6"):
         read_rgb(unnamed, bands={"rgb": [6, 2, 1]})
+
+
+@pytest.mark.parametrize("offset", [0, 0.07])
+@pytest.mark.parametrize("collar", [0, 255])
+def test_an_undeclared_collar_hides_no_other_tile(collar, offset, tmp_path):
+    values = IMAGE.values.copy()
+    values[:, 40:200, 150:] = collar
+    whole = IMAGE.moved(offset, 0).save(tmp_path / "whole.tif")
+    pixels = read_rgb([IMAGE.holding(values).save(tmp_path / "sheet.tif"), whole])
+    assert pixels.valid.all()
+    assert np.abs(pixels.values - IMAGE.values / 255)[:, 40:200, 150:].mean() < 0.02
+
+
+def test_a_white_roof_is_data_beside_a_white_collar(tmp_path):
+    values = IMAGE.values.copy()
+    values[:, :20] = values[:, 100:140, 100:140] = 255
+    assert read_rgb(IMAGE.holding(values).save(tmp_path / "roof.tif")).valid[100:140, 100:140].all()
+
+
+def test_a_pattern_may_lie_in_a_folder_with_brackets(tmp_path):
+    IMAGE.save(tmp_path / "Vol [2023] été" / "a.tif")
+    assert read_rgb(tmp_path / "Vol [2023] été" / "*.tif").valid.all()
 
 
 def test_zero_in_one_band_or_in_a_shadow_is_data(tmp_path):

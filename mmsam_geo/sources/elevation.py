@@ -5,12 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
-from mmsam_geo.sources.stored import Band, StoredRaster
+from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
 logger = logging.getLogger(__name__)
 
+_LOWEST, _HIGHEST = -500.0, 9000.0  # metres; beyond these lie only nodata values
 _UNITS = {
     r"m|met(er|re)s?": 1.0,
     r"dm|decimet(er|re)s?": 0.1,
@@ -36,7 +39,13 @@ def open_elevation(rasters: Sequence[StoredRaster], label: str, numbers: Sequenc
             label,
         )
     unit = f"{stated or _horizontal_unit(first):.4g} m per unit ({'stated' if stated else 'assumed'})"
-    return RasterSource(rasters, label, pick=pick, names=["height"], notes={"vertical unit": unit})
+    return RasterSource(rasters, label, pick=pick, convert=_on_earth, names=["height"], notes={"vertical unit": unit})
+
+
+def _on_earth(metres: Values) -> Values:
+    """Before resampling, which would blend an undeclared 32767 into believable heights."""
+    metres[(metres <= _LOWEST) | (metres >= _HIGHEST)] = np.nan
+    return metres
 
 
 def _only_band(raster: StoredRaster, numbers: Sequence[int] | None) -> Band:

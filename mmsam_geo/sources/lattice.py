@@ -6,13 +6,14 @@ from itertools import pairwise, product
 
 import numpy as np
 from affine import Affine
+from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 from rasterio.windows import Window
 
 from mmsam_geo.sources.ground import ground_resolution, project
-from mmsam_geo.sources.stored import StoredRaster, Values
+from mmsam_geo.sources.stored import WHITE_8_BIT, WHITE_16_BIT, StoredRaster, Values
 
 ReadWindow = Callable[[StoredRaster, Window, tuple[int, int]], Values]
 
@@ -29,6 +30,22 @@ def placement(grid: GeoBox, lattice: GeoBox) -> tuple[int, int, int] | None:
     corners = [(0, 0), (grid.width, 0), (0, grid.height)]
     error = max(math.dist(relative @ (x, y), (column + zoom * x, row + zoom * y)) for x, y in corners)
     return (column, row, zoom) if zoom >= 1 and error < _TOLERANCE else None
+
+
+def fill_from(values: Values, later: Values) -> None:
+    """Let a later tile show through the voids of `values`, and through what may be an undeclared collar."""
+    gaps = np.isnan(values)
+    if len(values) >= 3 and not gaps.all():
+        gaps |= _is_blank(values) & ~_is_blank(later) & ~np.isnan(later)
+    np.copyto(values, later, where=gaps)
+
+
+def _is_blank(values: Values) -> NDArray[np.bool_]:
+    """Pure black or white. Shadows and bright roofs are too, so such pixels are not simply void."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    return np.any(
+        [(low >= level * 0.999) & (high <= level * 1.001) for level in (0, WHITE_8_BIT, WHITE_16_BIT)], axis=0
+    )
 
 
 class Lattice:
@@ -95,8 +112,7 @@ class Lattice:
                 rows, columns = bottom - top, right - left
                 window = Window(column - x + left * zoom, row - y + top * zoom, columns * zoom, rows * zoom)
                 part = read(raster, window.crop(*raster.grid.shape), (rows, columns))
-                target = values[:, top:bottom, left:right]
-                np.copyto(target, part, where=np.isnan(target) if index else True)
+                (fill_from if index else np.copyto)(values[:, top:bottom, left:right], part)
         return values
 
 

@@ -64,7 +64,7 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
         return [str(path)]
     is_folder = os.path.isdir(path)  # noqa: PTH112
     pattern = str(Path(glob.escape(str(path)), "**", "*") if is_folder else path)
-    matches = sorted(m for m in glob.glob(pattern, recursive=True) if Path(m).is_file())  # noqa: PTH207
+    matches = _matching(pattern) or _matching(pattern.replace("[", "[[]"))  # brackets may be part of a name
     for suffixes in kinds:
         if files := [match for match in matches if _suffix(match) in suffixes]:
             # A VRT beside its tiles would give every pixel twice.
@@ -75,6 +75,10 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
     if files := [match for match in matches if _suffix(match) not in _SIDECAR_SUFFIXES]:
         return files
     raise InputError(f"{location}: no such file or folder. Check the path.")
+
+
+def _matching(pattern: str) -> list[str]:
+    return sorted(match for match in glob.glob(pattern, recursive=True) if Path(match).is_file())  # noqa: PTH207
 
 
 def _envi_data(header: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -15,17 +14,10 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.damage import salvage
 from mmsam_geo.sources.ground import crs_name, extent_text, ground_resolution, project
-from mmsam_geo.sources.lattice import Lattice
-from mmsam_geo.sources.paths import label_of
-from mmsam_geo.sources.raster_file import open_files
+from mmsam_geo.sources.lattice import Lattice, fill_from
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
 PickBands = Callable[[StoredRaster], Sequence[Band]]
-
-
-def open_raster(paths: Sequence[str | Path], *, crs: CRS | None = None, label: str | None = None) -> "RasterSource":
-    """Every band of these files, as one mosaic. `crs` is for files that state none."""
-    return RasterSource(open_files(paths, crs), label or label_of(paths))
 
 
 def numbered_bands(raster: StoredRaster, numbers: Sequence[int] | None = None) -> Sequence[Band]:
@@ -84,11 +76,16 @@ class RasterSource:
 
     def read_values(self, grid: GeoBox) -> Values:
         """Like `read`, with NaN in each band's voids."""
-        values = None
-        for lattice in self._lattices_under(grid):
-            part = lattice.resample(grid, self._read_window, len(self.bands), self._resampling)
-            values = part if values is None else np.where(np.isnan(values), part, values)
-        return np.full((len(self.bands), *grid.shape), np.nan, np.float32) if values is None else values
+        parts = (
+            lattice.resample(grid, self._read_window, len(self.bands), self._resampling)
+            for lattice in self._lattices_under(grid)
+        )
+        values = next(parts, None)
+        if values is None:
+            return np.full((len(self.bands), *grid.shape), np.nan, np.float32)
+        for part in parts:
+            fill_from(values, part)
+        return values
 
     def describe(self) -> dict[str, str]:
         first = self.rasters[0]

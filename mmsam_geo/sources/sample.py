@@ -12,7 +12,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.ground import metres_per_unit
 from mmsam_geo.sources.source import Source
-from mmsam_geo.sources.stored import Values
+from mmsam_geo.sources.stored import WHITE_16_BIT, Values
 
 _WINDOWS = 32
 _ATTEMPTS = 256
@@ -25,7 +25,8 @@ def sample_values(source: Source, read: Callable[[GeoBox], Values] | None = None
 
     def measured(window: GeoBox) -> NDArray[np.float32]:
         values = (read(window) if read else source.read(window).values)[:, ::2, ::2]
-        return values[:, (np.abs(values) > 0).any(axis=0)]  # zero in every band is void, declared or not
+        white = (np.abs(values - WHITE_16_BIT) < 1).all(axis=0)
+        return values[:, (np.abs(values) > 0).any(axis=0) & ~white]  # a collar, declared or not, is no measurement
 
     left, bottom, right, top = source.footprint.geom.bounds
     pixel = source.resolution / metres_per_unit(source.crs, (left + right) / 2, (bottom + top) / 2)

@@ -62,7 +62,6 @@ def open_sources(
     sources = {}
     for key in keys:
         if key in _HEIGHT_KEYS:
-            _check_overlap([opened[key], dtm] if dtm else [])
             sources["height"] = _above_ground(key, opened[key], dtm) if key in rasters else opened[key]
         else:
             sources[key] = opened[key]

@@ -12,6 +12,8 @@ from rasterio.windows import Window
 
 Values = NDArray[np.float32]  # (bands, rows, columns), NaN where void
 
+WHITE_8_BIT, WHITE_16_BIT = 255, 65535
+
 
 @dataclass(frozen=True)
 class Band:

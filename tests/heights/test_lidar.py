@@ -14,6 +14,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.lidar import open_lidar
 from mmsam_geo.sources.points import survey
+from mmsam_geo.sources.points.files import open_points
 from mmsam_geo.sources.points.filling import fill_gaps
 
 CORE = np.s_[285:315, 285:315]  # the middle of the village's roof
@@ -136,6 +137,17 @@ def test_wrong_extent_in_a_header_is_ignored(village, extent, monkeypatch):
     struct.pack_into("<4d", content, 179, *extent)
     paths[0].write_bytes(content)
     assert_house(lidar(*paths), village)
+
+
+@pytest.mark.parametrize("suffix", ["las", "laz"])
+def test_extent_that_holds_only_the_first_points_is_not_believed(village, suffix):
+    points = village.points()
+    path = village.write(f"a.{suffix}", points, where=np.argsort(points["x"]))
+    assert open_points(path).bounds[2] == pytest.approx(village.west + 120, abs=0.1)
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<d", content, 179, village.west + 60)
+    path.write_bytes(content)
+    assert open_points(path).bounds is None
 
 
 @pytest.mark.parametrize("suffix", ["las", "laz"])

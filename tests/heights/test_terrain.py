@@ -75,6 +75,27 @@ def test_given_dtm_may_have_holes_or_end_early(write_raster, columns):
     np.testing.assert_allclose(found[50:650, 500:650], height[50:650, 500:650] + (columns == 700), atol=0.3)
 
 
+@pytest.mark.parametrize("geoid", [48, -30])
+def test_dtm_on_another_vertical_datum_is_left_out(write_raster, caplog, geoid):
+    dsm = elevation(write_raster("dsm.tif", GROUNDS["slope"] + HOUSES + geoid, GRID))
+    source = above_ground(dsm, elevation(write_raster("dtm.tif", GROUNDS["slope"], GRID)))
+    np.testing.assert_allclose(source.read(GRID[200:300, 50:150]).values[0], HOUSES[200:300, 50:150], atol=0.3)
+    assert f"{geoid:+} m from dtm.tif" in caplog.text
+
+
+@pytest.mark.parametrize("void", [9999, 32767, 65535, -1000])
+def test_impossible_elevations_are_void_and_do_not_blend(write_raster, void):
+    pixels = elevation(write_raster("a.tif", np.where(HOUSES > 0, void, 3), GRID)).read(GRID[:90, :90].zoom_out(0.3))
+    np.testing.assert_allclose(pixels.values[0, pixels.valid], 3, rtol=1e-5)
+    assert 0.8 < pixels.valid.mean() < 0.95
+
+
+def test_dsm_too_coarse_for_buildings_is_refused(write_raster):
+    dsm = elevation(write_raster("srtm.tif", GROUNDS["hills"][::30, ::30], GRID.zoom_out(30)))
+    with pytest.raises(InputError, match=r"srtm\.tif: pixels of 30 m are too coarse"):
+        above_ground(dsm, None)
+
+
 def test_dtm_of_another_place_is_refused(write_raster):
     dtm = elevation(write_raster("dtm.tif", GROUNDS["level"], GRID.translate_pix(5000, 0)))
     with pytest.raises(InputError, match=r"dtm\.tif .*705000.* does not overlap dsm\.tif .*700000"):

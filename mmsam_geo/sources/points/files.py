@@ -2,14 +2,16 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import laspy
 import lazrs
 import numpy as np
+from numpy.typing import NDArray
 
 from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.points.georeference import Stated, stated_reference
@@ -17,6 +19,7 @@ from mmsam_geo.sources.points.georeference import Stated, stated_reference
 # LAZ is decompressed in parts of 50,000 points, one to a core. More than two each would only overflow its cache.
 _CHUNK = 100_000 * min(os.cpu_count() or 1, 10)
 _LEAST_DENSITY = 0.005  # points in a square unit; a header that claims less is stretched by a stray point, or wrong
+_PROBES = 32  # points spread through a file that its header's extent must hold
 _Field = laspy.DecompressionSelection
 _FIELDS = _Field.base() | _Field.Z | _Field.CLASSIFICATION | _Field.FLAGS | _Field.RGB
 
@@ -31,7 +34,7 @@ class PointFile:
     coloured: bool
     stated: Stated
     bounds: Bounds | None
-    """The header's extent, if it holds the first points and suits their number."""
+    """The header's extent, if it holds a sample of the points and suits their number."""
     anchor: tuple[float, float]
     """Where the first points lie."""
 
@@ -42,17 +45,16 @@ def open_points(path: Path) -> PointFile | None:
         header = reader.header
         if header.point_count == 0:
             return None
-        _check_length(path, header)
+        probes = _probes(path, header, _record_offsets(path, header))
         reader.read_evlrs()
         first = reader.read_points(min(64, header.point_count))
         x, y = float(np.median(first.x)), float(np.median(first.y))
     if not np.isfinite([x, y, *header.scales, *header.offsets]).all() or not header.scales.all():
         raise _damaged(path, "its scales or offsets are not usable numbers")
     left, bottom, right, top = map(float, (*header.mins[:2], *header.maxs[:2]))
-    believable = (
-        left <= x <= right
-        and bottom <= y <= top
-        and 0 < (right - left) * (top - bottom) < header.point_count / _LEAST_DENSITY
+    slack = np.array([right - left, top - bottom]) / 1000  # extents are often rounded
+    believable = 0 < (right - left) * (top - bottom) < header.point_count / _LEAST_DENSITY and np.all(
+        (probes >= header.mins[:2] - slack) & (probes <= header.maxs[:2] + slack)
     )
     return PointFile(
         path,
@@ -71,7 +73,18 @@ def read_chunks(path: Path, *, intensity: bool) -> Iterator[laspy.ScaleAwarePoin
         yield from reader.chunk_iterator(_CHUNK)
 
 
-def _check_length(path: Path, header: laspy.LasHeader) -> None:
+def _probes(path: Path, header: laspy.LasHeader, offsets: Sequence[int]) -> NDArray[np.float64]:
+    """The x and y of some of the records at these offsets, from the first to the last."""
+    numbers = []
+    with path.open("rb", buffering=0) as file:
+        for index in np.unique(np.linspace(0, len(offsets) - 1, _PROBES).astype(int)):
+            file.seek(offsets[index])
+            numbers.append(struct.unpack("<2i", file.read(8)))
+    return np.array(numbers) * header.scales[:2] + header.offsets[:2]
+
+
+def _record_offsets(path: Path, header: laspy.LasHeader) -> Sequence[int]:
+    """Where points are stored uncompressed: in LAZ, at the start of each chunk. Refuses a file that is too short."""
     size, start = path.stat().st_size, header.offset_to_point_data
     if header.number_of_evlrs and header.start_of_first_evlr + 60 * header.number_of_evlrs > size:
         raise _damaged(path, "it ends before its last records")
@@ -83,10 +96,13 @@ def _check_length(path: Path, header: laspy.LasHeader) -> None:
             file.seek(start)
             chunks = lazrs.read_chunk_table(file, lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data))
         room = sum(points for points, _ in chunks)
+        offsets: Sequence[int] = list(accumulate((length for _, length in chunks if length), initial=start + 8))[:-1]
     else:
         room = max(size - start, 0) // header.point_format.size
+        offsets = range(start, size, header.point_format.size)[: header.point_count]
     if header.point_count > room:
         raise _damaged(path, f"its header claims {header.point_count:,} points, but it holds at most {room:,}")
+    return offsets
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from odc.geo import CRS, Geometry
 from odc.geo.geom import box, point
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import LONLAT, crs_name, project, split_crs
+from mmsam_geo.sources.ground import LONLAT, crs_name, split_crs
 from mmsam_geo.sources.points.files import PointFile
 from mmsam_geo.sources.source import Source
 
@@ -87,7 +87,7 @@ def _area_of_use(crs: CRS) -> tuple[float, float, float, float] | None:
 
 def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates: Sequence[Source]) -> CRS:
     """The CRS of another source that these coordinates overlap, or of a tile that they adjoin."""
-    known = [(source.label, project(source.footprint, source.crs)) for source in candidates]
+    known = [(source.label, source.footprint) for source in candidates]
     known += [
         (str(file.path), _surroundings(file, file.stated[0], adjoining=True))
         for file in files

@@ -12,14 +12,14 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.ground import extent_text, project
 from mmsam_geo.sources.source import Source
-from mmsam_geo.sources.terrain.absolute import ground_level
+from mmsam_geo.sources.terrain.absolute import datum_gap, ground_level
 from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer, Window
 from mmsam_geo.sources.terrain.ground_filter import filtered_ground
 from mmsam_geo.sources.terrain.interpolation import interpolated
 
 logger = logging.getLogger(__name__)
 
-_ELEVATIONS = (-500.0, 9000.0)  # metres; beyond these lie only nodata values
+_COARSEST = 10  # metres
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,14 @@ class Ground:
 def above_ground(surface: Source, dtm: Source | None, ground: Ground | None = None) -> Source:
     """`surface` with its first band measured from `dtm`, and where that ends from `ground`, by default a filter's."""
     if ground is None:
-        lattice = CellLattice.near(surface.footprint)
-        ground = Ground(lattice, filtered_ground(_elevations(surface, lattice)), "estimated by a ground filter")
+        ground = _estimated_ground(surface)
+        if dtm is not None and (gap := datum_gap(surface, dtm)):
+            logger.warning(
+                "%s: its ground lies %+.0f m from %s, so their vertical datums or units differ. "
+                "The DTM is left out, and the ground is estimated.",
+                *(surface.label, gap, dtm.label),
+            )
+            dtm = None
     return _AboveGround(surface, ground if dtm is None else _given_ground(dtm, surface, ground))
 
 
@@ -53,16 +59,22 @@ def checked_height(height: Source) -> Source:
     return above_ground(height, None)
 
 
+def _estimated_ground(surface: Source) -> Ground:
+    if surface.resolution > _COARSEST * 1.01:
+        raise InputError(
+            f"{surface.label}: pixels of {surface.resolution:.3g} m are too coarse to tell buildings from the ground. "
+            f"Give a DSM of {_COARSEST} m or finer, or leave it out."
+        )
+    lattice = CellLattice.near(surface.footprint)
+    return Ground(lattice, filtered_ground(_elevations(surface, lattice)), "estimated by a ground filter")
+
+
 def _elevations(source: Source, lattice: CellLattice) -> Layer:
     def read(window: Window) -> Cells:
         pixels = source.read(lattice.geobox(window))
-        return np.where(pixels.valid & _is_elevation(pixels.values[0]), pixels.values[0], np.float32("nan"))
+        return np.where(pixels.valid, pixels.values[0], np.float32("nan"))
 
     return read
-
-
-def _is_elevation(values: Cells) -> np.ndarray:
-    return (values > _ELEVATIONS[0]) & (values < _ELEVATIONS[1])
 
 
 def _given_ground(dtm: Source, surface: Source, otherwise: Ground) -> Ground:
@@ -101,7 +113,7 @@ class _AboveGround:
 
     def read(self, grid: GeoBox) -> Pixels:
         surface, lattice = self._surface.read(grid), self._ground.lattice
-        values, valid = surface.values.copy(), surface.valid & _is_elevation(surface.values[0])
+        values, valid = surface.values.copy(), surface.valid.copy()
         ground = np.full(grid.shape.yx, np.nan, np.float32)
         for piece in lattice.pieces(grid, self._area):
             if valid[piece].any():

@@ -14,6 +14,7 @@ _CELL = 2.0  # metres
 _LEVEL = 0.75  # metres from zero that still count as zero
 _FLAT = 0.05  # metres
 _LOW_ROOF = 8.0  # metres
+_OTHER_DATUM = 8.0  # metres; in most places the geoid lies further than this from the ellipsoid
 
 
 def ground_level(source: Source) -> float | None:
@@ -30,6 +31,16 @@ def ground_level(source: Source) -> float | None:
     level = float(np.median(floors))
     only_objects = 0 < level < _LOW_ROOF and np.median(filled) < 0.7  # heights whose ground is saved as nodata
     return None if only_objects else level
+
+
+def datum_gap(surface: Source, dtm: Source) -> float | None:
+    """How far the lowest places of `surface` lie above `dtm`, if the two are far apart in every window."""
+    floors = []
+    for grid in _sample_grids(surface):
+        top, ground = surface.read(grid), dtm.read(grid)
+        if (heights := (top.values[0] - ground.values[0])[top.valid & ground.valid]).size:
+            floors.append(np.percentile(heights, 3))
+    return float(np.median(floors)) if floors and np.abs(floors).min() > _OTHER_DATUM else None
 
 
 def _sample_grids(source: Source) -> list[GeoBox]:
