@@ -6,6 +6,7 @@ With no files it uses the synthetic town. Stock is transformers' float32 model e
 one box, with no reading, tracing or drawing.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -60,6 +61,7 @@ def report(name, seconds):
 
 def main(rgb, boxes_path, model=""):
     report("Stock SAM 2.1 tiny, encode and decode", in_library(STOCK))
+    os.environ["MMSAM_GEO_EMBEDDING_CACHE_GB"] = "0"  # Or an area seen in an earlier run would not be new.
     iface.mainWindow().resize(1600, 1000)
     QgsProject.instance().writeEntry("mmsam_qgis", "model", model)
     user = User(add_raster(Path(rgb)).crs())

@@ -60,7 +60,7 @@ def main(town):
     current = max(houses[done:], key=lambda shape: shape.area())
     user.drag(current, margin=7)
     user.click(current.pointOnSurface().asPoint())
-    user.wait()
+    assert user.outline() and not user.warnings(), user.warnings()
     save(window, "mapping")
 
     user.press(Qt.Key.Key_Return)
