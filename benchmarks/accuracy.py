@@ -5,11 +5,9 @@ import logging
 from pathlib import Path
 
 import geopandas as gpd
-import numpy as np
-import shapely
-from scipy.stats import spearmanr
 
 import mmsam_geo
+from mmsam_geo.evaluation import score_layer
 
 PROMPTS = {"exact": "boxes.gpkg", "loose": "loose_boxes.gpkg", "none": None}
 CASES = (
@@ -26,29 +24,22 @@ def source(folder, sensor):
     return next(path for name in (sensor, f"{sensor}.tif", "points.laz") if (path := folder / name).exists())
 
 
-def iou(a, b):
-    return np.nan_to_num(shapely.area(shapely.intersection(a, b)) / shapely.area(shapely.union(a, b)))
-
-
 def scores(found, truth):
-    """Mean IoU per building where there were prompts; else pooled IoU, object F1 and false area."""
-    crs = truth.estimate_utm_crs()
-    ours, theirs = (np.array(frame.to_crs(crs).make_valid()) for frame in (found, truth))
-    if "building_id" in found:
-        each, score = iou(ours, theirs), found.score.fillna(0)
-        lowest = score <= score.quantile(0.1)
+    """With prompts, how well each building is drawn and ranked; without, how well they are found."""
+    result, crs = score_layer(found, truth), truth.estimate_utm_crs()
+    ours, theirs = (frame.to_crs(crs).make_valid() for frame in (found, truth))
+    if "building_id" not in found:
+        false = (ours.union_all() - theirs.union_all()).area
         return (
-            f"IoU {100 * each.mean():.1f}  vertices {found.count_coordinates().median():.0f}  "
-            f"rank correlation {spearmanr(score, each)[0]:.2f}  "
-            f"lowest tenth {100 * each[lowest].mean():.1f}, rest {100 * each[~lowest].mean():.1f}"
+            f"pooled IoU {result.pooled_iou:.1f}  F1 {result.object_f1:.1f}  "
+            f"found {len(ours)} of {len(theirs)}  false {false:.0f} m²"
         )
-    a, b = shapely.STRtree(theirs).query(ours, "intersects")
-    matches = (iou(ours[a], theirs[b]) > 0.5).sum()
-    union, reference = shapely.union_all(ours), shapely.union_all(theirs)
+    each, score = 100 * (ours.intersection(theirs).area / ours.union(theirs).area).fillna(0), found.score.fillna(0)
+    lowest = score <= score.quantile(0.1)
     return (
-        f"pooled IoU {100 * iou(union, reference):.1f}  F1 {200 * matches / (len(ours) + len(theirs)):.1f}  "
-        f"found {len(ours)} of {len(theirs)}  false {(union - reference).area:.0f} m², "
-        f"missed {(reference - union).area:.0f} m²"
+        f"IoU {result.building_iou:.1f}  vertices {found.count_coordinates().median():.0f}  "
+        f"rank correlation {score.corr(each, 'spearman'):.2f}  "
+        f"lowest tenth {each[lowest].mean():.1f}, rest {each[~lowest].mean():.1f}"
     )
 
 

@@ -1,5 +1,6 @@
 """Derived files that are safe to delete: rasterized point clouds, compiled graphs, embeddings."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -44,9 +45,7 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock")).acquire()
     except OSError as error:
-        raise InputError(
-            f"{folder.parent}: cannot write to the cache ({error.strerror}). Set MMSAM_GEO_CACHE to a writable folder."
-        ) from error
+        raise _unwritable(folder, error) from error
     with lock:
         if not folder.is_dir():
             shutil.rmtree(draft, ignore_errors=True)
@@ -54,11 +53,22 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
             try:
                 build(draft)
                 draft.rename(folder)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EFBIG):
+                    raise _unwritable(folder, error) from error
+                raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     if kind in MOST_BYTES:
         trim(folder.parent, MOST_BYTES[kind], IN_USE)
     return folder
+
+
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(
+        f"{folder.parent}: cannot write to the cache ({error.strerror}). "
+        "Set MMSAM_GEO_CACHE to a writable folder with room."
+    )
 
 
 def mark_used(entry: Path) -> None:

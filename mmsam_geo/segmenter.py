@@ -70,11 +70,13 @@ class Segmenter:
         crs: object = None,
     ) -> Building:
         """The building in a box (any geometry, or its bounds), refined by points on it and off it, or at the points."""
-        points = np.array([(*xy, label) for label, group in enumerate((exclude, include)) for xy in group], float)
+        points = np.array(
+            [(xy[0], xy[1], label) for label, group in enumerate((exclude, include)) for xy in group], float
+        )
         points = points.reshape(-1, 3)
         if box is None and not points[:, 2].any():
             raise InputError("The prompt is empty. Give a box, or a point on the building.")
-        points[:, :2] = shapely.get_coordinates(self._to_grid(shapely.points(points[:, :2]), crs))
+        points[:, :2] = shapely.get_coordinates(self._to_grid(shapely.MultiPoint(points[:, :2]), crs))
         bounds = np.array(self._to_grid(box, crs).bounds if box is not None else [np.nan] * 4)
         if (bounds[2:] <= bounds[:2]).any():
             raise InputError("The box has no area. Drag it across the whole building.")
@@ -86,16 +88,13 @@ class Segmenter:
 
     def find(self, area: shapely.Geometry | Sequence[float], crs: object = None) -> list[Building]:
         """Every building that meets `area`, with no prompts."""
-        from mmsam_geo.inference import search
+        from mmsam_geo.inference.search import Search
 
-        search.check_searchable(self._engine)
-        region = self._covered(area, crs)
-        tiles = search.tiles_for(self._engine, region)
-        if len(tiles) > KEPT:
-            hectares = KEPT * own_square(self._engine.grid, tiles[0]).area / 1e4
+        search = Search(self._engine, self._covered(area, crs), self._tiles.get)
+        if len(search.tiles) > KEPT:
+            hectares = KEPT * own_square(self._engine.grid, search.tiles[0]).area / 1e4
             raise InputError(f"The area is over about {hectares:.0f} ha. Zoom in, or search it as a batch job.")
-        sightings = [seen for tile in tiles for seen in search.search_tile(self._engine, self._tiles.get(tile))]
-        return self._buildings(search.settle(sightings, region), crs)
+        return self._buildings(search.run(), crs)
 
     def prefetch(self, area: shapely.Geometry, crs: object = None) -> None:
         """Start encoding the tiles under `area`, from its centre outwards. Prompts go first."""
@@ -161,7 +160,7 @@ class Segmenter:
         return shapely.make_valid(region) & self.scene.coverage if finite else self.scene.coverage
 
     def _to_grid(self, shape: Any, crs: object) -> Any:
-        shape = shapely.box(*shape) if isinstance(shape, Sequence) else shape
+        shape = shape if isinstance(shape, shapely.Geometry) else shapely.box(*shape)
         return shapely.transform(shape, self._projection(crs, "FORWARD"), interleaved=False)
 
     def _projection(self, crs: object, direction: str) -> Any:

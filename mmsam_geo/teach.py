@@ -1,10 +1,11 @@
 """Training as users call it: files in, a model folder out."""
 
-import logging
+import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,6 @@ from mmsam_geo.training.datasets.scenes import Place, read_places
 from mmsam_geo.training.samples import TrainingData
 from mmsam_geo.training.settings import Settings
 
-logger = logging.getLogger(__name__)
 TABLE, PICTURE = "report.txt", "report.png"
 STOCK_MODEL = "sam2.1-tiny"
 """The default for data sets and plain images, which need not show buildings from above."""
@@ -60,23 +60,27 @@ def train(
     masks hold every building in the scene. The other keywords are those of `Settings` and of `Scene.open`.
     """
     settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
-    spec = find_model(model)
+    began, spec = time.monotonic(), find_model(model)
+    if complete and masks is None:
+        raise InputError("--complete describes masks. Give --masks, or leave it out.")
     if boxes is not None and masks is not None:
         raise InputError("Give boxes or masks, not both: the masks' own bounds are the boxes.")
     layers: Any = boxes if masks is None else masks
     scenes = [sources] if isinstance(sources, Mapping) else sources
-    layers = [layers] * len(scenes) if isinstance(sources, Mapping) or layers is None else layers
+    layers = layers if isinstance(layers, list | tuple) and not isinstance(sources, Mapping) else [layers] * len(scenes)
+    if len(layers) != len(scenes):
+        raise InputError(f"There are {len(scenes)} scenes and {len(layers)} layers. Give one layer for each scene.")
     with _work_folder(Path(output), overwrite) as work:
-        places = []
-        for scene_sources, layer in zip(scenes, layers, strict=True):
-            scene = Scene.open(scene_sources, **options)
+        opened, places = [Scene.open(scene_sources, **options) for scene_sources in scenes], []
+        trainer.check(spec, {sensor for scene in opened for sensor in scene.sensors}, masks is not None, settings)
+        for scene, layer in zip(opened, layers, strict=True):
             placing = {"to_crs": scene.grid.crs, "default_crs": scene.crs, "crs": options.get("crs")}
             if layer is None:
                 shapes = propose_objects(scene, spec, settings.seed)
             else:
                 shapes = np.array(read_polygons(layer, **placing).geometry)
-            places.append(Place(scene, shapes, masks is not None, complete and masks is not None))
-        return _run(spec, read_places(places, settings.seed), settings, work, Path(output))
+            places.append(Place(scene, shapes, masks is not None, complete))
+        return _run(spec, read_places(places, settings.seed), settings, work, began)
 
 
 def train_dataset(
@@ -93,13 +97,13 @@ def train_dataset(
 
     Each image's longer side is scaled to `side` pixels. The other keywords are those of `Settings`.
     """
-    settings, spec = Settings(**options), find_model(model or STOCK_MODEL)
+    began, settings, spec = time.monotonic(), Settings(**options), find_model(model or STOCK_MODEL)
     with _work_folder(Path(output), overwrite) as work:
-        return _run(spec, training_data(dataset, settings, side, supervised), settings, work, Path(output))
+        return _run(spec, training_data(dataset, settings, side, supervised), settings, work, began)
 
 
-def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, output: Path) -> TrainedModel:
-    result = trainer.train(spec, data, settings, work)
+def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, began: float) -> TrainedModel:
+    result, output = trainer.train(spec, data, settings, work, time.monotonic() - began), work.parent
     table = report.summary(result, data)
     if not result.improved:
         table += f"\nTraining did not help, so this is {spec.name} unchanged. Give it more minutes or more buildings."
@@ -108,7 +112,6 @@ def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, ou
         (result.network if result.improved else Network(spec)).save(work, record)
         (work / TABLE).write_text(table + "\n", encoding="utf-8")
         save_panels(work / PICTURE, report.panels(result, data))
-        output.mkdir(exist_ok=True)
         for name in (WEIGHTS, MANIFEST, TABLE, PICTURE):
             (work / name).replace(output / name)
     return TrainedModel(output, result.before.scores, result.after.scores, result.improved, table)
@@ -116,12 +119,12 @@ def _run(spec: ModelSpec, data: TrainingData, settings: Settings, work: Path, ou
 
 @contextmanager
 def _work_folder(output: Path, overwrite: bool) -> Iterator[Path]:
-    """A folder beside the output for checkpoints. It outlives a run that is stopped, and no other."""
+    """A folder in the output for checkpoints. It outlives a run that is stopped, and no other."""
     taken = [name for name in (MANIFEST, WEIGHTS, TABLE, PICTURE) if (output / name).exists()]
     if output.is_file() or (taken and not overwrite):
         remedy = "Name a folder" if output.is_file() else "Name another folder, or pass --overwrite"
         raise InputError(f"{output}: already exists. {remedy}.")
-    work = output.resolve().with_name(f".{output.resolve().name}.training")
+    work = output / ".training"
     try:
         work.mkdir(parents=True, exist_ok=True)
         with FileLock(work / f"{workers.rank()}.lock", timeout=0):
@@ -129,12 +132,16 @@ def _work_folder(output: Path, overwrite: bool) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"{output}: another run is training into it. Wait for it, or name another folder.") from None
     except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.EFBIG, errno.ENOTDIR):
+            raise
         raise InputError(
             f"{output}: cannot be written ({error.strerror}). Make room, or name another folder."
         ) from error
     except InputError:
         if not any(work.glob("*.checkpoint")):
             shutil.rmtree(work, ignore_errors=True)
+            with suppress(OSError):
+                output.rmdir()
         raise
     if workers.rank() == 0:
         shutil.rmtree(work, ignore_errors=True)

@@ -42,16 +42,25 @@ def test_chunks_and_the_order_of_blocks_leave_no_trace(chunk, tmp_path, monkeypa
         for number in random.permutation(len(tiles)).tolist():
             seen = enumerate(tiles[number], number * SIGHTINGS_PER_BLOCK)
             journal.save(Result(number, sightings={key: (s, s.outline.geometry) for key, s in seen}))
-        join_sightings(journal, REGION, lambda shape: shape)
+        join_sightings(journal, join, lambda shape: shape)
         separate_outlines(journal)
         found = [o for numbers in journal.footprints.chunks() for o in journal.footprints.get(numbers).values()]
 
-    at_once = [o for group in group_sightings([s for tile in tiles for s in tile]) if (o := join(group))]
+    at_once = [o for group in group_sightings([s for tile in tiles for s in tile]) for o in join(group)]
     shapes = [outline.geometry for outline in found]
     assert shapely.equals_exact(shapes, separate([o.geometry for o in at_once], [o.score for o in at_once])).all()
     assert len(found) == 1 + len(terraces) and found[0].sensors == ("rgb",)
     assert shapely.area(shapes).sum() == pytest.approx(shapely.union_all(shapes).area)
     assert shapely.area(shapes).max() == pytest.approx(HALL.area)
+
+
+def test_a_tile_that_sees_one_blob_does_not_merge_two_houses():
+    def seen(west, east, view, whole):
+        return Sighting(Outline(shapely.MultiPolygon([shapely.box(west, 0, east, 10)]), 0.9), view, whole, whole)
+
+    left, right = shapely.box(-100, -50, 25, 50), shapely.box(2, -50, 100, 50)
+    [group] = group_sightings([seen(0, 10, left, True), seen(10, 20, left, True), seen(2, 20, right, False)])
+    assert [outline.geometry.area for outline in join(group)] == [100, 100]
 
 
 def test_prompts_placed_together_are_those_placed_alone():

@@ -42,7 +42,7 @@ class CachedRuntime:
     def __init__(self, runtime: Runtime, folder: Path, most_bytes: float) -> None:
         self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
         self._untrimmed = math.inf
-        self.fingerprint = runtime.fingerprint
+        self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
 
     def load(self, part: Part) -> object:
         return self._runtime.load(part)

@@ -1,7 +1,7 @@
 """Encoding a scene's tiles, and decoding prompts on them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -19,9 +19,10 @@ from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.polygons.trace import trace
 from mmsam_geo.scene import Scene
-from mmsam_geo.scene.tiles import Tile
+from mmsam_geo.scene.tiles import Tile, plan_tiles
 
 BATCH = 4
+LONGEST_REACH = 1000
 ZOOMS = {"fast": 1.0, "best": 1.6}
 BOX_SLACK = 0.03
 """An outline may pass its box by this share of the box's size."""
@@ -96,6 +97,10 @@ class Engine:
             for member, origin, logits, scores in zip(batch.members, batch.origins, *results, strict=True):
                 index = seen[member]
                 best = self._candidate(local[index], scores)
+                if wider := _wider(prompts[index], logits[best]):
+                    [(own, _)] = plan_tiles([wider.extent])
+                    [outlines[index]] = self.outline(self.encode(own), [wider])
+                    continue
                 transform = placement @ Affine(LOGIT, 0, float(origin[0]), 0, LOGIT, float(origin[1]))
                 geometry = trace(logits[best], transform, _limit(local[index], placement))
                 score = float(np.clip(scores[best], 0, 1)) if geometry else float("nan")
@@ -113,6 +118,13 @@ class Engine:
 def _share_valid(pixels: Pixels) -> NDArray[np.float32]:
     rows = sum(pixels.valid[start::LOGIT].view(np.uint8) for start in range(LOGIT))
     return np.divide(sum(rows[:, start::LOGIT] for start in range(LOGIT)), LOGIT**2, dtype=np.float32)
+
+
+def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:
+    """For clicks whose building runs out of its window, the same clicks with more room."""
+    rim = logits[[0, -1]], logits[:, [0, -1]]
+    cut = prompt.box is None and prompt.reach < LONGEST_REACH and (rim[0] > 0).sum() + (rim[1] > 0).sum() > 4
+    return replace(prompt, reach=2.3 * prompt.reach) if cut else None
 
 
 def _roof_height(embedding: Embedding, origin: NDArray[np.float32], logits: NDArray[np.float32]) -> float:

@@ -25,7 +25,7 @@ LEAST_SCORE, LEAST_SQUARENESS = 0.7, 0.7
 
 
 def propose_objects(scene: Scene, spec: ModelSpec, seed: int) -> NDArray[np.object_]:
-    """Polygons in the grid's CRS, from one sensor: the buildings that the model finds, or else SAM's squarish objects."""
+    """Polygons in the grid's CRS, from one sensor: the buildings that the model finds, or SAM's squarish objects."""
     sensor = next((sensor for sensor in scene.sensors if sensor in spec.finds), next(iter(scene.sensors)))
     own = Scene({sensor: scene.sources[sensor]}, resolution=scene.resolution)
     engine = Engine(own, spec, runtime=TorchRuntime(spec, pick_device()))

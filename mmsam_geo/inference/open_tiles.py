@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Embedding, Engine
 from mmsam_geo.inference.parts import Interrupted
 from mmsam_geo.models.prompting import Prompt
@@ -103,7 +102,7 @@ class OpenTiles:
                 self._keep(self._engine.encode(tile, self._give_way))
             except Interrupted:
                 continue
-            except InputError as error:  # A prompt on that tile will raise it to someone who can act on it.
+            except Exception as error:  # A prompt on that tile will raise it to someone who can act on it.
                 logger.debug("Not encoded ahead: %s", error)
                 with self._state:
                     self._ahead = [other for other in self._ahead if other != tile]

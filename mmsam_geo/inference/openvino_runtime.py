@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import threading
 import warnings
@@ -11,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from mmsam_geo.cache import cached_folder, digest
+from mmsam_geo.errors import InputError
 from mmsam_geo.inference.parts import Interrupted, Part
 from mmsam_geo.models.spec import ModelSpec
 
@@ -34,14 +37,17 @@ DEFINITION = [
 
 
 class OpenVinoRuntime:
+    tiles_in_hand = 2
+
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self._core = spec, openvino.Core()
+        self._weights = spec.fingerprint()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         reduced = "BF16" in abilities and os.environ.get("MMSAM_GEO_PRECISION") != "float32"
         self._precision = "bf16" if reduced else "f32"
         definition = [(PACKAGE / name).with_suffix(".py").read_bytes() for name in DEFINITION]
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME"), abilities
-        self.fingerprint = digest(spec.fingerprint(), definition, openvino.get_version(), processor, self._precision)
+        self.fingerprint = digest(self._weights, definition, openvino.get_version(), processor, self._precision)
         self._compiled: dict[Part, Any] = {}
         self._running: dict[int, Any] = {}
         self._loading = threading.Lock()
@@ -50,9 +56,7 @@ class OpenVinoRuntime:
         if part not in self._compiled:
             with self._loading:
                 if part not in self._compiled:
-                    folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part))
-                    blob = openvino.Tensor(np.fromfile(folder / "graph.blob", np.uint8), shared_memory=True)
-                    self._compiled[part] = self._core.import_model(blob, "CPU", self._settings(part)), blob
+                    self._compiled[part] = self._import(part)
         return self._compiled[part][0]
 
     def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
@@ -70,6 +74,20 @@ class OpenVinoRuntime:
         if request := self._running.pop(thread, None):
             request.cancel()
 
+    def _import(self, part: Part) -> tuple[Any, Any]:
+        """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
+        for _ in range(2):
+            folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part))
+            for path in folder.glob("*.blob"):
+                content = np.fromfile(path, np.uint8)
+                if xxhash.xxh3_64_hexdigest(content.data) == path.stem:
+                    blob = openvino.Tensor(content, shared_memory=True)
+                    return self._core.import_model(blob, "CPU", self._settings(part)), blob
+            shutil.rmtree(folder, ignore_errors=True)
+        raise InputError(
+            f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."
+        )
+
     def _settings(self, part: Part) -> dict[str, Any]:
         # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
         precision = "f32" if part.kind == "decode" else self._precision
@@ -81,7 +99,10 @@ class OpenVinoRuntime:
         logger.info("Preparing %s for this processor. This is done once, and takes up to a minute.", self._spec.name)
         from mmsam_geo.models.network import Network
 
-        return Network(self._spec)
+        network = Network(self._spec)
+        if self._spec.fingerprint() != self._weights:
+            raise InputError(f"{self._spec.name}: was replaced while it was in use. Open it again.")
+        return network
 
     def _compile(self, part: Part, folder: Path) -> None:
         network = self._network
@@ -92,4 +113,5 @@ class OpenVinoRuntime:
             model = openvino.convert_model(program)
         model.reshape(dict(enumerate(map(openvino.PartialShape, shapes))))
         compiled = self._core.compile_model(model, "CPU", self._settings(part))
-        (folder / "graph.blob").write_bytes(compiled.export_model().getbuffer())
+        content = compiled.export_model().getbuffer()
+        (folder / f"{xxhash.xxh3_64_hexdigest(content)}.blob").write_bytes(content)

@@ -27,6 +27,9 @@ class Interrupted(Exception):
 
 
 class Runtime(Protocol):
+    tiles_in_hand: int
+    """How many tiles to work on at once, so that reading and tracing keep the encoder fed."""
+
     @property
     def fingerprint(self) -> str:
         """Changes whenever the same inputs could give other outputs."""

@@ -38,6 +38,6 @@ def place(
     if (metres := size.max() * grid.affine.a) > LARGEST_BUILDING:
         raise InputError(
             f"{label}: spans {metres / 1000:,.1f} km, and the limit for one building is "
-            f"{LARGEST_BUILDING / 1000:g} km. Give one prompt for each building, or pass a region as the area to search."
+            f"{LARGEST_BUILDING / 1000:g} km. Give one prompt for each building, or search a region with --area."
         )
     return prompt

@@ -1,7 +1,8 @@
 """Buildings with no prompts: the detector proposes boxes on a tile's features, and the decoder outlines them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import shapely
@@ -12,17 +13,15 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Embedding, Engine, Outline
 from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.routing import train_command
-from mmsam_geo.models.prompting import LOGIT, Prompt
+from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.proposals import propose
 from mmsam_geo.polygons.trace import main_parts
-from mmsam_geo.scene.cover import covering_tiles, own_square
+from mmsam_geo.scene.cover import MARGIN, covering_tiles, own_square
 from mmsam_geo.scene.tiles import Tile
 
 LEAST_AREA = 6.0
 """Square metres."""
 LEAST_CONFIDENCE = 0.75
-REACH = 30.0
-"""Metres that a building may extend beyond the area searched."""
 EDGE = 8
 """A proposal within this many pixels of its tile's edge may go on beyond it."""
 SAME_BUILDING = 0.5
@@ -50,11 +49,6 @@ def check_searchable(engine: Engine) -> None:
         )
 
 
-def tiles_for(engine: Engine, area: shapely.Geometry) -> list[Tile]:
-    """The tiles that see the buildings in `area` whole, also those that reach out of it."""
-    return covering_tiles(engine.grid, area.buffer(REACH, quad_segs=2) & engine.scene.coverage)
-
-
 def search_tile(engine: Engine, embedding: Embedding) -> list[Sighting]:
     """What one tile of the cover shows."""
     if not embedding.levels:
@@ -64,7 +58,11 @@ def search_tile(engine: Engine, embedding: Embedding) -> list[Sighting]:
     seen = np.max(list(embedding.valid.values()), 0) > 0
     own = own_square(engine.grid, tile)
     origin = np.array([tile.x, tile.y] * 2)
-    proposals = [p for p in propose(np.where(seen, logits[0], -LOGIT)) if p.confidence >= LEAST_CONFIDENCE]
+    proposals = [
+        proposal
+        for proposal in propose(np.where(seen, logits[0], -1))
+        if proposal.confidence >= LEAST_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
+    ]
     outlines = engine.outline(embedding, [Prompt(proposal.box + origin) for proposal in proposals])
     view = tile.window(engine.grid).extent.geom
     return [
@@ -94,21 +92,51 @@ def group_sightings(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     return groups
 
 
-def join(group: Sequence[Sighting]) -> Outline | None:
-    """One outline from the sightings of a building, or None if it is not to be believed."""
+def join(group: Sequence[Sighting]) -> list[Outline]:
+    """The outlines to believe from sightings that overlap: one, unless the tile that sees them best sees several."""
     if len(group) == 1 and group[0].whole and not group[0].owned:
-        return None  # The tile that sees it best did not find it.
+        return []  # The tile that sees it best did not find it.
     union = shapely.union_all([sighting.outline.geometry for sighting in group])
-    if union.area < LEAST_AREA:
-        return None
-    entire = [s for s in group if s.whole and shapely.area(s.outline.geometry) > 0.8 * union.area]
+    whole = [sighting for sighting in group if sighting.whole]
+    by_view = [[other for other in whole if other.view == sighting.view] for sighting in whole]
+    entire = [seen for seen in by_view if sum(shapely.area(s.outline.geometry) for s in seen) > 0.8 * union.area]
     if entire:
-        return max(entire, key=lambda sighting: (sighting.owned, sighting.outline.score)).outline
-    largest = max((sighting.outline for sighting in group), key=lambda outline: shapely.area(outline.geometry))
-    return replace(largest, geometry=main_parts(union))
+        best = max(entire, key=lambda seen: np.mean([s.owned + s.outline.score / 2 for s in seen]))
+        outlines = [sighting.outline for sighting in best]
+    else:
+        largest = max((sighting.outline for sighting in group), key=lambda outline: shapely.area(outline.geometry))
+        outlines = [replace(largest, geometry=main_parts(union))]
+    return [outline for outline in outlines if shapely.area(outline.geometry) >= LEAST_AREA]
 
 
-def settle(sightings: Iterable[Sighting], area: shapely.Geometry) -> list[Outline]:
-    """Each building that meets `area`, once."""
-    outlines = (join(group) for group in group_sightings(list(sightings)))
-    return [outline for outline in outlines if outline and area.intersects(outline.geometry)]
+class Search:
+    """The search of one region, in the grid's CRS. `encode` gives a tile's embedding."""
+
+    def __init__(self, engine: Engine, region: shapely.Geometry, encode: Callable[[Tile], Embedding]) -> None:
+        check_searchable(engine)
+        self._engine, self._region = engine, region
+        self.tiles = covering_tiles(engine.grid, region)
+        self._planned = set(self.tiles)
+        self._sightings = cache(lambda tile: search_tile(engine, encode(tile)))
+
+    def run(self) -> list[Outline]:
+        groups = group_sightings([sighting for tile in self.tiles for sighting in self._sightings(tile)])
+        return [outline for group in groups for outline in self.settle(group)]
+
+    def settle(self, group: Sequence[Sighting]) -> list[Outline]:
+        """The group's buildings that meet the region. One that leaves the planned tiles is followed into the next."""
+        if not any(self._region.intersects(sighting.outline.geometry) for sighting in group):
+            return []
+        followed: set[Tile] = set()
+        while beyond := [tile for tile in self._under(group) if tile not in self._planned and tile not in followed]:
+            followed.update(beyond)
+            group = group_sightings([*group, *(seen for tile in beyond for seen in self._sightings(tile))])[0]
+        return [outline for outline in join(group) if self._region.intersects(outline.geometry)]
+
+    def _under(self, group: Sequence[Sighting]) -> list[Tile]:
+        doubtful = [sighting.outline.geometry for sighting in group if not (sighting.whole and sighting.owned)]
+        return (
+            covering_tiles(self._engine.grid, shapely.union_all(doubtful) & self._engine.scene.coverage)
+            if doubtful
+            else []
+        )

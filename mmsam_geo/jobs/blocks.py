@@ -18,9 +18,7 @@ from mmsam_geo.sources.ground import project
 if TYPE_CHECKING:
     from mmsam_geo.inference.search import Sighting
 
-THREADS = 2
-"""One tile is read, decoded or regularised while another is encoded."""
-QUEUED = 8
+QUEUED = 16
 SIGHTINGS_PER_BLOCK = 2**20
 
 
@@ -57,7 +55,7 @@ class Worker:
     raw_outlines: bool
 
     def run(self, blocks: Iterable[Block]) -> Generator[Result, None, None]:
-        pool = ThreadPoolExecutor(THREADS)
+        pool = ThreadPoolExecutor(self.engine.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
             for block in blocks:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
 from xml.etree import ElementTree
 
 import pyproj
@@ -16,6 +17,7 @@ import rasterio
 import shapely
 
 from mmsam_geo.cache import digest
+from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine
 from mmsam_geo.jobs.blocks import Block, Loss
 from mmsam_geo.jobs.request import Request
@@ -58,7 +60,7 @@ def job_key(
         return None
     try:
         inputs = [(key, _stamps(locations)) for key, locations in files.items()]
-    except (_Unknowable, OSError, HTTPException, ValueError):
+    except (_Unknowable, OSError, ValueError):
         return None
     options = request.scene_options
     bands = {key: list(numbers) for key, numbers in (options.get("bands") or {}).items()}
@@ -127,8 +129,16 @@ def _file_stamp(path: Path) -> tuple[object, ...]:
 
 def _remote_stamp(url: str) -> tuple[str | None, ...]:
     request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})  # a signed address may not allow HEAD
-    with urllib.request.urlopen(request, timeout=30) as response:
-        tag, modified, span = (response.headers[name] for name in ("ETag", "Last-Modified", "Content-Range"))
+    try:
+        with urllib.request.urlopen(request, timeout=30) as response:
+            tag, modified, span = (response.headers[name] for name in ("ETag", "Last-Modified", "Content-Range"))
+    except (OSError, HTTPException) as error:
+        if isinstance(error, HTTPError) and error.code in (403, 404, 410):
+            return ()
+        # Carrying on without the stamp would discard the saved work of an unfinished job.
+        raise InputError(
+            f"{url.partition('?')[0]}: the server did not answer ({error}). Run the command again."
+        ) from error
     if not (tag or modified) or url.partition("?")[0].lower().endswith(".vrt"):
         raise _Unknowable
     return tag, modified, span

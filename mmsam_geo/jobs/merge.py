@@ -4,31 +4,34 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import shapely
+from shapely import union_all
 
 from mmsam_geo.inference.engine import Outline
 from mmsam_geo.jobs.journal import Journal, Shelf
 from mmsam_geo.polygons.footprints import Shape, separate
+from mmsam_geo.polygons.trace import main_parts
 
 if TYPE_CHECKING:
     from mmsam_geo.inference.search import Sighting
 
 
-def join_sightings(journal: Journal, region: shapely.Geometry, regular: Callable[[Shape], Shape]) -> None:
-    """Make one outline of each building that meets `region`, numbered as its first sighting is."""
-    from mmsam_geo.inference.search import join
-
+def join_sightings(
+    journal: Journal, settle: Callable[[list["Sighting"]], list[Outline]], regular: Callable[[Shape], Shape]
+) -> None:
+    """Make the outlines that `settle` finds in each group of sightings, under the numbers of those sightings."""
     for numbers in journal.sightings.chunks():
         with journal.transaction:
-            for first, group in _groups(journal.sightings, numbers):
-                outline = join([sighting for sighting, _ in group])
-                if outline and region.intersects(outline.geometry):
-                    ready = [shape for sighting, shape in group if sighting.outline is outline]
-                    if shape := ready[0] if ready else regular(outline.geometry):
-                        journal.outlines.put([(first, replace(outline, geometry=shape), shape)])
+            for group in _groups(journal.sightings, numbers):
+                ready = {id(sighting.outline): shape for sighting, shape in group.values()}
+                outlines = settle([sighting for sighting, _ in group.values()])
+                if len(outlines) > len(group):  # Split by a tile outside the plan, which has no numbers to give.
+                    outlines = [replace(outlines[0], geometry=main_parts(union_all([o.geometry for o in outlines])))]
+                for number, outline in zip(sorted(group), outlines, strict=False):
+                    if shape := ready.get(id(outline)) or regular(outline.geometry):
+                        journal.outlines.put([(number, replace(outline, geometry=shape), shape)])
 
 
-def _groups(shelf: Shelf, numbers: list[int]) -> Iterator[tuple[int, list[tuple["Sighting", Shape]]]]:
+def _groups(shelf: Shelf, numbers: list[int]) -> Iterator[dict[int, tuple["Sighting", Shape]]]:
     """The buildings whose first sighting is among `numbers`, each followed as far as it goes."""
     from mmsam_geo.inference.search import group_sightings
 
@@ -40,7 +43,7 @@ def _groups(shelf: Shelf, numbers: list[int]) -> Iterator[tuple[int, list[tuple[
         own = [group for group in groups if numbers[0] <= min(group) <= numbers[-1]]
         members = {number for group in own for number in group}
         if members <= wanted:
-            return ((min(group), [near[number] for number in group]) for group in own)
+            return ({number: near[number] for number in group} for group in own)
         wanted |= members
 
 

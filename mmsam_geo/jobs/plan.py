@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,15 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.prompts import read_polygons, read_prompts
 from mmsam_geo.prompts.layers import label_of
+from mmsam_geo.scene.cover import STRIDE
 from mmsam_geo.scene.tiles import Tile
+
+if TYPE_CHECKING:
+    from mmsam_geo.inference.search import Search
 
 logger = logging.getLogger(__name__)
 
-NEIGHBOURHOOD = 4 * 896
+NEIGHBOURHOOD = 4 * STRIDE
 """Pixels. Tiles in one such square run in a row, as they share file blocks, estimated ground and shifts."""
 
 
@@ -37,9 +42,9 @@ class Rows:
 @dataclass(frozen=True)
 class Plan:
     blocks: list[Block]
-    region: shapely.Geometry
     rows: Rows | None = None
-    """None for a search."""
+    search: "Search | None" = None
+    """A job has rows or a search."""
 
 
 def plan_job(request: Request, engine: Engine) -> Plan:
@@ -48,18 +53,18 @@ def plan_job(request: Request, engine: Engine) -> Plan:
     region = engine.scene.coverage if area is None else area & engine.scene.coverage
     shapely.prepare([area, region])
     if request.boxes is None and request.points is None:
-        from mmsam_geo.inference.search import check_searchable, tiles_for
+        from mmsam_geo.inference.search import Search
 
-        check_searchable(engine)
+        search = Search(engine, region, engine.encode)
         if region.is_empty:
             logger.warning("%s: lies outside the data, so nothing is searched.", label_of(request.area, "area"))
-        return Plan(_blocks([(tile, None) for tile in tiles_for(engine, region)]), region)
+        return Plan(_blocks([(tile, None) for tile in search.tiles]), search=search)
     prompts = read_prompts(request.boxes, request.points, **placing)
     label = label_of(request.boxes if request.boxes is not None else request.points, "prompts")
     ground = ground_of(prompts)
     numbers = np.arange(len(prompts)) if area is None else _within(area, ground, label)
     tiles = tile_prompts(engine.grid, engine.scene.coverage, prompts, numbers, label)
-    return Plan(_blocks(tiles), region, Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
+    return Plan(_blocks(tiles), Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
 
 
 def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> NDArray[np.intp]:

@@ -101,8 +101,9 @@ def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
 
 
 def _merged(journal: Journal, plan: Plan, worker: Worker, losses: Sequence[Loss]) -> Table:
-    if plan.rows is None:
-        join_sightings(journal, plan.region, worker.regular)
+    if plan.search:
+        with tolerating():  # Only tiles outside the area are read here.
+            join_sightings(journal, plan.search.settle, worker.regular)
     if worker.raw_outlines:
         return Table(worker.engine, journal.outlines, plan.rows, losses)
     separate_outlines(journal)

@@ -1,17 +1,29 @@
 """Where torch runs, and in which precision."""
 
+import logging
 import os
 
 import torch
 
+from mmsam_geo.errors import InputError
+
+logger = logging.getLogger(__name__)
+
 
 def pick_device() -> torch.device:
-    """MMSAM_GEO_DEVICE, else the best that is present. Under torchrun each process takes its own GPU."""
-    if name := os.environ.get("MMSAM_GEO_DEVICE"):
-        return torch.device(name)
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    """MMSAM_GEO_DEVICE, else the best that is present and works. Under torchrun each process takes its own GPU."""
+    asked = os.environ.get("MMSAM_GEO_DEVICE")
+    name = asked or ("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+    try:
+        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        torch.ones(1, device=device).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        if asked:
+            raise InputError(f"MMSAM_GEO_DEVICE: {asked} cannot be used ({cause}). Set cpu, cuda or mps.") from error
+        logger.warning("The GPU cannot be used (%s), so the CPU is.", cause)
+        return torch.device("cpu")
+    return device
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 HIDDEN_PER_SENSOR = 16
+NEWCOMER = -2.0
+"""The logit at which a sensor joins a trained gate, so that it must earn its weight."""
 
 
 class Gate(nn.Module):
@@ -40,10 +42,13 @@ class Gate(nn.Module):
         for old, new in zip(self.parameters(), wider.parameters(), strict=True):
             new[: len(old)] = 0
             new[tuple(slice(n) for n in old.shape)] = old
+        wider.output.bias[-1] = NEWCOMER  # type: ignore[index]
         return wider
 
-    def freeze_first(self, sensors: int) -> None:
-        """Let training change only what weighs the later slots."""
-        for layer, rows in ((self.hidden, HIDDEN_PER_SENSOR * sensors), (self.output, sensors)):
+    def freeze_all_but(self, slots: Sequence[int]) -> None:
+        """Let training change only what weighs the sensors in `slots`."""
+        free = torch.tensor([slot in slots for slot in range(self.output.out_channels)])
+        for layer, rows in ((self.hidden, free.repeat_interleave(HIDDEN_PER_SENSOR)), (self.output, free)):
             for parameter in layer.parameters():
-                parameter.register_hook(lambda gradient, n=rows: torch.cat([0 * gradient[:n], gradient[n:]]))
+                mask = rows.view(-1, *[1] * (parameter.ndim - 1)).to(parameter.device)
+                parameter.requires_grad_().register_hook(mask.mul)

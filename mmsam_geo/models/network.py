@@ -1,6 +1,6 @@
 """A whole model: an encoder per sensor, the gates, the decoder and the detector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -38,7 +38,8 @@ class Network(nn.Module):
 
     def add_adapter(self, sensor: str, adapter: AdapterSpec, mixing: Tensor | None = None) -> None:
         """Give a sensor a new adapter, and a slot in the gates if it has none."""
-        self.spec = replace(self.spec, adapters={**self.spec.adapters, sensor: adapter})
+        finds = tuple(other for other in self.spec.finds if other != sensor or sensor not in self.spec.adapters)
+        self.spec = replace(self.spec, adapters={**self.spec.adapters, sensor: adapter}, finds=finds)
         encoder, slot = SensorEncoder(self.stock, adapter, mixing), self.spec.sensors.index(sensor)
         if slot < len(self.encoders):
             self.encoders[slot] = encoder
@@ -46,6 +47,14 @@ class Network(nn.Module):
             self.encoders.append(encoder)
             widened = [gate.widened() for gate in self.gates]
             self.gates = nn.ModuleList(widened or [Gate(channels, 2) for channels in self.stock.channels])
+
+    def keep_only(self, sensors: Collection[str]) -> None:
+        """Drop the other sensors' adapters, and start the gates afresh. RGB always stays."""
+        kept = [sensor for sensor in self.spec.sensors if sensor in sensors or sensor == "rgb"]
+        self.encoders = nn.ModuleList(map(self.encoder, kept))
+        self.gates = nn.ModuleList(Gate(channels, len(kept)) for channels in self.stock.channels if len(kept) > 1)
+        adapters = {sensor: adapter for sensor, adapter in self.spec.adapters.items() if sensor in kept}
+        self.spec = replace(self.spec, adapters=adapters, finds=tuple(s for s in self.spec.finds if s in sensors))
 
     def encoder(self, sensor: str) -> nn.Module:
         return self.encoders[self.spec.sensors.index(sensor)]
@@ -78,6 +87,7 @@ class Network(nn.Module):
     def learned(self) -> dict[str, nn.Parameter]:
         """The parameters that are not stock SAM's, by their names in the model folder."""
         frozen = {*self.stock.parameters(), *(() if self.spec.tuned_decoder else self.decoder.parameters())}
+        frozen |= set(self.detector.parameters() if self.detector and not self.spec.finds else ())
         return {name: parameter for name, parameter in self.named_parameters() if parameter not in frozen}
 
     def snapshot(self) -> dict[str, Tensor]:

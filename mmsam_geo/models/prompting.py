@@ -13,8 +13,6 @@ LOGIT = 4
 """Pixels per logit."""
 WINDOW_SIDES = (8, 12, 16, 24, 32, 48, 64)
 """In cells. Few sizes, so that prompts batch and compiled kernels are reused."""
-CLICK_REACH = 192
-"""How far, in pixels, a building may extend from the clicks of a prompt with no box."""
 
 
 class Label(IntEnum):
@@ -31,6 +29,8 @@ class Prompt:
 
     box: NDArray[np.float64] | None
     clicks: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 3)))
+    reach: float = 192
+    """With no box, how far the building is expected to extend from the clicks."""
 
     @cached_property
     def anchor(self) -> NDArray[np.float64]:
@@ -43,12 +43,12 @@ class Prompt:
     @property
     def extent(self) -> NDArray[np.float64]:
         """The bounds that the building is expected to stay in."""
-        return self.anchor + np.array([-1, -1, 1, 1]) * (CLICK_REACH if self.box is None else 0)
+        return self.anchor + np.array([-1, -1, 1, 1]) * (self.reach if self.box is None else 0)
 
     def within(self, x: float, y: float, scale: float = 1) -> "Prompt":
         """The same prompt in an image whose corner is at x, y and whose pixels are `scale` times as large."""
         box = None if self.box is None else (self.box - [x, y, x, y]) / scale
-        return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1])
+        return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1], self.reach / scale)
 
     def tokens(self, sam1: bool) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Points, (n, 2), and their labels, (n,). SAM 2 always takes a padding token; SAM 1 only without a box."""

@@ -1,7 +1,6 @@
 """Scores on held-out ground, for each sensor alone and for all together."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,25 +11,34 @@ from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.training.forward import decode, encode, enlarge, fuse, unbatch, windows
-from mmsam_geo.training.samples import Sample, whole
+from mmsam_geo.training.samples import Sample, TrainingData, whole
+
+SEARCH = "no prompts"
+SURELY_NOT = -3.0
+"""The detector's logit below which unlabelled ground counts as free of buildings."""
 
 
 @dataclass(frozen=True)
 class Assessment:
     scores: dict[str, float]
-    """Mean IoU per box in percent, by sensor, and for all of a sample's sensors joined by +."""
+    """In percent: mean IoU per box by sensor and for all of them joined by +, and the detector's IoU as SEARCH."""
     example: dict[str, Tensor]
-    """Under the same names, the outlines found in the first sample, as a map of ids."""
+    """By sensors, the outlines found in the first sample, as a map of ids."""
+    clear: dict[int, Tensor]
+    """By sample, where the detector was sure of no building."""
 
 
 @torch.no_grad()
-def assess(network: Network, samples: Sequence[Sample], false_colour: Mapping[str, Tensor]) -> Assessment:
-    """A sensor with no adapter is false colour alone, and is left out of the fusion."""
+def assess(network: Network, data: TrainingData, earlier: Assessment | None = None) -> Assessment:
+    """A sensor with no adapter is false colour alone, and is left out of the fusion.
+
+    Where no mask says what the ground is, the detector is judged against the `earlier` one.
+    """
     overlaps: dict[str, list[float]] = defaultdict(list)
-    example: dict[str, Tensor] = {}
-    for index, sample in enumerate(samples):
+    example, clear, shared, either = {}, {}, 0.0, 0.0
+    for index, sample in enumerate(data.held_out):
         views = whole(sample).to(network.device)
-        features = {sensor: encode(network, sensor, image, false_colour) for sensor, image in views.images.items()}
+        features = {sensor: encode(network, sensor, image, data.false_colour) for sensor, image in views.images.items()}
         if len(features) > 1:
             known = [sensor for sensor in features if network.takes(sensor, len(sample.images[sensor]))]
             features["+".join(sample.images)] = fuse(network, features, views, known or list(features)[:1])
@@ -39,7 +47,14 @@ def assess(network: Network, samples: Sequence[Sample], false_colour: Mapping[st
             overlaps[name] += values
             if index == 0:
                 example[name] = found.cpu()
-    return Assessment({name: 100 * float(np.mean(values)) for name, values in overlaps.items() if values}, example)
+        if network.detector and set(sample.images) <= set(network.spec.finds):
+            logits, ids = enlarge(network.detector(levels)[:, 0].float())[0], views.ids[0]
+            clear[index] = logits < SURELY_NOT
+            judged = (ids >= 0 if data.has_masks else ids > 0) | (earlier.clear if earlier else clear).get(index, False)
+            shared += float(((logits > 0) & (ids > 0)).sum())
+            either += float((((logits > 0) & judged) | (ids > 0)).sum())
+    scores = {name: 100 * float(np.mean(values)) for name, values in overlaps.items() if values}
+    return Assessment(scores | ({SEARCH: 100 * shared / either} if either else {}), example, clear)
 
 
 def _outline(network: Network, levels: Levels, sample: Sample, ids: Tensor) -> tuple[list[float], Tensor]:

@@ -37,10 +37,8 @@ class Phase:
     weight_decay: float = 0.0
 
 
-def optimise(
-    network: Network, phase: Phase, steps: float, seconds: float, checkpoints: Checkpoints
-) -> tuple[int, float]:
-    """Run a phase until either budget is spent, and return the steps and seconds that it has taken."""
+def optimise(network: Network, phase: Phase, steps: float, seconds: float, checkpoints: Checkpoints) -> int:
+    """Run a phase until either budget is spent, and return the steps that it has taken."""
     parameters = [parameter for group, _ in phase.rates for parameter in group]
     for parameter in parameters:
         parameter.requires_grad_()
@@ -60,7 +58,7 @@ def optimise(
                 _save(network, optimiser, phase, checkpoints, {"step": step, "spent": spent, "finished": finished})
                 saved = spent
     network.requires_grad_(False)
-    return step, spent
+    return step
 
 
 def _schedule(optimiser: torch.optim.Optimizer, phase: Phase, share: float) -> None:

@@ -43,12 +43,15 @@ def overlap(logits: Tensor, targets: Tensor) -> Tensor:
     return shared / (found.sum((1, 2)) + targets.sum((1, 2)) - shared).clamp(min=1e-6)
 
 
-def detection_loss(logits: Tensor, ids: Tensor) -> Tensor:
-    """For the detector's two maps, where the ground is known. A scalar."""
+def detection_loss(logits: Tensor, ids: Tensor, guess: Tensor | None = None) -> Tensor:
+    """For the detector's two maps, on known ground; elsewhere against the logits `guess`, if any. A scalar."""
     ids = ids[:, None].float()
     highest, lowest = (sign * dilate(sign * ids, CORE_MARGIN) for sign in (1, -1))
     maps = torch.cat([ids > 0, (ids > 0) & (highest == lowest), ids != UNKNOWN], 1)
     building, core, known = functional.avg_pool2d(maps.float(), LOGIT).unbind(1)
+    if guess is not None:
+        unknown = (1 - known) * (guess > 0).transpose(0, 1)
+        building, core, known = building + unknown[0], core + unknown[1], torch.ones_like(known)
     # The whole batch is one image for dice, which an empty crop would otherwise dominate.
     pooled = (torch.stack(pair).flatten(1, 2) for pair in (logits.float().unbind(1), (building, core), (known, known)))
     return mask_loss(*pooled).mean()

@@ -1,7 +1,7 @@
 """The paper's recipe: its Tables 7 and 8, and sections 3.2 and 6.3."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.models.spec import AdapterSpec
+from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import crop
 from mmsam_geo.training.forward import decode, fuse, unbatch
@@ -31,15 +31,18 @@ NORMALISATIONS = {"height": "log-min-max", "scan": "scene"}
 UNCROPPED = ("hsi", "mslidar", "scan")
 
 
+def check(spec: ModelSpec, sensors: Collection[str], masks: bool) -> None:
+    if masks:
+        raise InputError("The paper's recipe uses no masks. Give the outlines as --boxes, or use the default recipe.")
+    if len(sensors) < 2:
+        raise InputError("The paper's recipe needs two sensors. Add one, or use the default recipe.")
+    if "rgb" not in sensors and (new := [sensor for sensor in sensors if sensor not in spec.sensors]):
+        raise InputError(f"The paper's recipe learns {new[0]} from RGB. Add RGB, or use the default recipe.")
+
+
 def prepare(network: Network, data: TrainingData, settings: Settings) -> list[str]:
-    """Give each sensor but RGB a new adapter, and return those sensors."""
-    taught = [sensor for sensor in data.false_colour if sensor != "rgb"]
-    if "rgb" not in data.false_colour:
-        taught = [sensor for sensor in taught if not network.takes(sensor, data.false_colour[sensor].shape[1])]
-        if taught:
-            raise InputError(f"The paper's recipe learns {taught[0]} from RGB. Add RGB, or use the default recipe.")
-    elif not taught:
-        raise InputError("The paper's recipe needs a sensor beside RGB. Add one, or use the default recipe.")
+    """Give each sensor beside RGB a new adapter, and return those sensors. With no RGB only the gate is trained."""
+    taught = [sensor for sensor in data.false_colour if sensor != "rgb" and "rgb" in data.false_colour]
     for sensor in taught:
         mixing = data.false_colour[sensor]
         adapter = AdapterSpec(mixing.shape[1], settings.tuning, NORMALISATIONS.get(sensor, "z-score"))

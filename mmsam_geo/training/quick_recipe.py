@@ -1,7 +1,9 @@
 """The default recipe: small, varied crops, and a loss on outlines rather than on embeddings alone."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -10,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.detector import Detector
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, LOGIT
-from mmsam_geo.models.spec import AdapterSpec
+from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import random_crop
 from mmsam_geo.training.degrade import degrade
@@ -26,6 +29,7 @@ from mmsam_geo.training.samples import TrainingData, Views, stack
 from mmsam_geo.training.settings import Settings
 from mmsam_geo.training.targets import draw_prompts
 
+logger = logging.getLogger(__name__)
 SMALL_CROPS, LARGE_CROPS, LARGE_SHARE = (4, 224), (1, 448), 0.25
 """Count and side. Multiples of 224 fill SAM's attention windows with no padding."""
 PROMPTS_PER_STEP = 12
@@ -35,17 +39,24 @@ EMBEDDING_WEIGHT = 0.1
 TUNING_RATE, PATCH_RATE, GATE_RATE, DECODER_RATE, DETECTOR_RATE = 3e-3, 5e-4, 1e-3, 1e-4, 2e-3
 
 
+def check(spec: ModelSpec, sensors: Collection[str], masks: bool) -> None:
+    if not masks and set(sensors) == {"rgb"}:
+        raise InputError(
+            "RGB alone has nothing to learn from boxes. Add another sensor, or give outlines with --masks."
+        )
+
+
 def prepare(network: Network, data: TrainingData, settings: Settings) -> list[str]:
     """Add what the data can teach, and return the sensors whose adapters will be trained."""
     taught = [sensor for sensor in data.false_colour if sensor != "rgb" or data.has_masks]
+    if data.has_masks and (absent := [sensor for sensor in network.spec.sensors[1:] if sensor not in taught]):
+        logger.warning("The new model leaves out %s: this data cannot fit it to the new decoder.", " and ".join(absent))
+        network.keep_only(taught)
     for sensor in taught:
         mixing, adapter = data.false_colour[sensor], network.spec.adapters.get(sensor)
         if not adapter or adapter.bands != mixing.shape[1]:
             network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning), mixing)
-    if data.has_masks:
-        network.detector = network.detector or Detector(network.stock.channels)
-        finds = tuple(dict.fromkeys([*network.spec.finds, *taught]))
-        network.spec = replace(network.spec, tuned_decoder=True, finds=finds)
+    network.spec = replace(network.spec, tuned_decoder=network.spec.tuned_decoder or data.has_masks)
     return taught
 
 
@@ -57,11 +68,11 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
     ]
     gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
     if data.has_masks:
-        assert network.detector is not None
-        heads = [
-            (list(network.decoder.parameters()), DECODER_RATE),
-            (list(network.detector.parameters()), DETECTOR_RATE),
-        ]
+        heads = [(list(network.decoder.parameters()), DECODER_RATE)]
+        if data.complete or lessons.guide:
+            network.detector = network.detector or Detector(network.stock.channels).to(network.device)
+            heads.append((list(network.detector.parameters()), DETECTOR_RATE))
+        network.spec = replace(network.spec, finds=tuple(taught) if len(heads) > 1 else ())
         gentler = [(parameters, rate / 2) for parameters, rate in adapters]
         return [phase("Tuning", [*gentler, *gates, *heads], partial(lessons.losses, fusing=True), 1.0)]
     transfer = phase("UCMT", adapters, partial(lessons.losses, fusing=False), 0.3 if gates else 1.0)
@@ -81,6 +92,9 @@ class _Lessons:
     def __init__(self, network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> None:
         self._network, self._data, self._taught, self._settings = network, data, taught, settings
         self._frozen = FrozenFeatures(2e8)
+        # Beside incomplete masks stand buildings that nobody outlined. There the starting detector says what is what.
+        self._guided = [sensor for sensor in network.spec.finds if sensor in taught]
+        self.guide = deepcopy(network.detector) if self._guided and data.has_masks and not data.complete else None
         # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
         samples = data.train if isinstance(data.train, list) else []
         self._weights = np.array([sample.weight for sample in samples] or [1.0] * len(data.train))
@@ -101,9 +115,8 @@ class _Lessons:
         if fusing and len(features) > 1:
             choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(1, len(alone))
         losses = self._outline_losses(choices, views, rng)
-        if network.detector is not None and self._data.has_masks:
-            distinct = {id(levels): levels for levels in choices}.values()
-            losses += [detection_loss(network.detector(levels), views.ids) / len(distinct) for levels in distinct]
+        if self._data.has_masks:
+            losses += self._detection_losses(choices, features, views)
         elif "rgb" in features and not views.spoilt:
             for sensor in alone:
                 shared = views.valid["rgb"] * views.valid[sensor]
@@ -119,11 +132,21 @@ class _Lessons:
         chosen = rng.choice(len(weights), count, p=weights / weights.sum())
         return degrade(stack([random_crop(self._data.train[int(i)], side, rng) for i in chosen]), rng, spoiling)
 
+    def _detection_losses(self, choices: Sequence[Levels], features: dict[str, Levels], views: Views) -> list[Tensor]:
+        detector, guess = self._network.detector, None
+        if detector is None or not self._network.spec.finds:
+            return []
+        if self.guide and (guided := [sensor for sensor in features if sensor in self._guided]):
+            with torch.no_grad():
+                guess = self.guide(fuse(self._network, features, views, guided))
+        distinct = {id(levels): levels for levels in choices}.values()
+        return [detection_loss(detector(levels), views.ids, guess) / len(distinct) for levels in distinct]
+
     def _outline_losses(self, choices: Sequence[Levels], views: Views, rng: np.random.Generator) -> list[Tensor]:
         """Each prompt is decoded from one of the choices of features, in turn."""
         by_crop, turn = [unbatch(levels) for levels in choices], int(rng.integers(2**16))
-        # A frozen decoder cannot tell a loose box from an exact one, and the adapter would learn to shrink both.
-        casual, drawn = 1.0 if self._data.has_masks else 0.15, defaultdict(list)
+        # SAM's own decoder cannot tell a loose box from an exact one, and the adapter would learn to shrink both.
+        casual, drawn = 1.0 if self._network.spec.tuned_decoder else 0.15, defaultdict(list)
         for crop, ids in enumerate(views.ids if choices else []):
             for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), casual, rng):
                 turn += 1

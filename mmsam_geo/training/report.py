@@ -17,7 +17,8 @@ def summary(result: Result, data: TrainingData) -> str:
     width = max(map(len, ["sensors", *result.after.scores]))
     lines = [f"Mean IoU on held-out ground, against {truth}:", f"  {'sensors':{width}}  before  after"]
     for name, score in result.after.scores.items():
-        lines.append(f"  {name:{width}}  {result.before.scores[name]:6.1f}  {score:5.1f}")
+        before = f"{result.before.scores[name]:.1f}" if name in result.before.scores else "-"
+        lines.append(f"  {name:{width}}  {before:>6}  {score:5.1f}")
     lines.append("Steps: " + ", ".join(f"{phase} {count}" for phase, count in result.steps.items()))
     return "\n".join(lines)
 

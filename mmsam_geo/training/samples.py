@@ -1,6 +1,6 @@
 """What training learns from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,12 @@ class TrainingData:
     """By sensor, the (3, bands) matrix that makes a picture for stock SAM."""
     has_masks: bool = False
     """Whether the samples' `ids` are the user's outlines."""
+    complete: bool = True
+    """Whether those are all the objects that there are to find."""
+
+
+def sample_bytes(side: int, bands: Iterable[int]) -> int:
+    return side**2 * (2 + sum(2 * count + 1 for count in bands))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ SIDE, FILL, MOST_ZOOM = 224, 0.6, 4.0
 """Each box is outlined on its own crop, which it fills to this share."""
 TEMPERATURE = 0.05
 """A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
+THRESHOLD = -0.5
+"""A little under 0, which closes the gaps that SAM leaves in tiled roofs."""
 FALSE_COLOUR_DOUBT = 0.08
 """SAM overrates its outlines on false colour by about this much."""
 
@@ -34,7 +36,9 @@ def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], 
         x0, y0, x1, y1 = np.round(box).clip(0, sample.side).astype(int)
         if x1 > x0 and y1 > y0:
             logits = _outline(network, sample, np.array([x0, y0, x1, y1], np.float64), false_colour)
-            won = (logits > 0) & (areas[y0:y1, x0:x1] > logits.numel())  # A smaller box lies on top of a larger one.
+            won = (logits > THRESHOLD) & (
+                areas[y0:y1, x0:x1] > logits.numel()
+            )  # A smaller box lies on top of a larger one.
             ids[y0:y1, x0:x1][won], areas[y0:y1, x0:x1][won] = index + 1, logits.numel()
     return replace(sample, ids=ids)
 
@@ -45,7 +49,8 @@ def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_c
     step = max(size.max() / (FILL * SIDE), 1 / MOST_ZOOM)
     views = crop(sample, (box[:2] + box[2:]) / 2, np.eye(2) * step, SIDE).to(network.device)
     prompt = Prompt(np.concatenate([SIDE - size / step, SIDE + size / step]) / 2)
-    x0, y0, x1, y1 = np.round(prompt.anchor).astype(int) + np.array([0, 0, 1, 1])
+    x0, y0 = np.round(prompt.anchor[:2]).clip(max=SIDE / 2 - 1).astype(int)
+    x1, y1 = SIDE - x0, SIDE - y0
     maps, scores = [], []
     for sensor, image in views.images.items():
         features = unbatch(encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour))

@@ -1,36 +1,34 @@
 """A whole run: label, train, and keep the result only if it is better on held-out ground."""
 
-import logging
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 
 import torch
 
 from mmsam_geo.cache import digest
-from mmsam_geo.errors import InputError
 from mmsam_geo.models.devices import mixed_precision, pick_device
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.progress import progress
-from mmsam_geo.training import workers
-from mmsam_geo.training.assess import Assessment, assess
+from mmsam_geo.training import paper_recipe, quick_recipe, workers
+from mmsam_geo.training.assess import SEARCH, Assessment, assess
 from mmsam_geo.training.checkpoint import Checkpoints
 from mmsam_geo.training.loop import optimise
 from mmsam_geo.training.samples import Sample, TrainingData
 from mmsam_geo.training.settings import Settings
 from mmsam_geo.training.teacher import label
 
-logger = logging.getLogger(__name__)
+RECIPES = {"quick": quick_recipe, "paper": paper_recipe}
 LABELLING_SHARE = 0.25
 """The most of the time budget that pseudo-labels may take."""
 MOST_HELD_OUT_BOXES = 40
-NOISE = 1.0
-"""Points by which one score may fall while their mean rises."""
+NOISE, SEARCH_NOISE = 1.0, 3.0
+"""Points by which a score with boxes, and the score with no prompts, may fall while the mean with boxes rises."""
 
 
 @dataclass(frozen=True)
@@ -45,18 +43,24 @@ class Result:
 
     @property
     def improved(self) -> bool:
-        gains = [score - self.before.scores[name] for name, score in self.after.scores.items()]
-        return bool(gains) and sum(gains) >= 0 and min(gains) >= -NOISE
+        gains = {
+            name: self.after.scores[name] - score
+            for name, score in self.before.scores.items()
+            if name in self.after.scores
+        }
+        search = gains.pop(SEARCH, 0)
+        return bool(gains) and sum(gains.values()) >= 0 and min(gains.values()) >= -NOISE and search >= -SEARCH_NOISE
 
 
-def train(spec: ModelSpec, data: TrainingData, settings: Settings, folder: Path) -> Result:
-    """Train from the model `spec`. `folder` takes the checkpoints."""
-    if not data.has_masks and set(data.false_colour) == {"rgb"}:
-        raise InputError(
-            "RGB alone has nothing to learn from boxes. Add another sensor, or give outlines with --masks."
-        )
-    began, device = time.monotonic(), pick_device()
-    recipe = import_module(f"mmsam_geo.training.{settings.recipe}_recipe")
+def check(spec: ModelSpec, sensors: Collection[str], masks: bool, settings: Settings) -> None:
+    """Refuse what the recipe cannot learn from, before any data is read."""
+    RECIPES[settings.recipe].check(spec, sensors, masks)
+
+
+def train(spec: ModelSpec, data: TrainingData, settings: Settings, folder: Path, spent: float = 0) -> Result:
+    """Train from the model `spec`. `folder` takes the checkpoints, and `spent` seconds of the budget are gone."""
+    check(spec, data.false_colour, data.has_masks, settings)
+    began, device, recipe = time.monotonic() - spent, pick_device(), RECIPES[settings.recipe]
     torch.manual_seed(settings.seed)
     network = Network(spec).to(device)
     checkpoints = Checkpoints(folder, digest(spec.fingerprint(), settings, _fingerprint(data)))
@@ -64,26 +68,30 @@ def train(spec: ModelSpec, data: TrainingData, settings: Settings, folder: Path)
         with mixed_precision(device):
             data = _labelled(network, data, settings, checkpoints)
             assessing = time.monotonic()
-            before = assess(network, data.held_out, data.false_colour)
-        ended = time.monotonic()
-        if not (saved := checkpoints.read("budget")):
-            left = settings.seconds - workers.highest(2 * ended - began - assessing)
-            checkpoints.write("budget", {}, (saved := ({}, {"seconds": max(left, settings.seconds / 4)}))[1])
-        seconds = saved[1]["seconds"]
-
-        had = network.spec.sensors
+            before = assess(network, data)
+        needed = 2 * time.monotonic() - began - assessing  # So far, and for the assessment at the end.
+        seconds = _budget(max(settings.seconds - workers.highest(needed), settings.seconds / 4), checkpoints)
         taught = recipe.prepare(network.cpu(), data, settings)
-        network.requires_grad_(False).to(device)
-        if set(had[1:]) - set(data.false_colour):  # Fusion among sensors that this data lacks must stay as it is.
-            for gate in network.gates.requires_grad_():
-                gate.freeze_first(len(had))
-            network.requires_grad_(False)
-        steps = {}
-        for phase in recipe.phases(network, data, taught, settings):
+        network.to(device)
+        if set(network.spec.sensors[1:]) - set(data.false_colour):  # How absent sensors fuse must stay as it is.
+            for gate in network.gates:
+                gate.freeze_all_but(
+                    [network.spec.sensors.index(sensor) for sensor in data.false_colour if sensor != "rgb"]
+                )
+        phases, steps = recipe.phases(network.requires_grad_(False), data, taught, settings), {}
+        for phase in phases:
             budget = (settings.steps or math.inf) * phase.share, seconds * phase.share
-            steps[phase.name], _ = optimise(network, phase, *budget, checkpoints)
+            steps[phase.name] = optimise(network, phase, *budget, checkpoints)
     with mixed_precision(device):
-        return Result(network, before, assess(network, data.held_out, data.false_colour), data.held_out[0], steps)
+        return Result(network, before, assess(network, data, before), data.held_out[0], steps)
+
+
+def _budget(seconds: float, checkpoints: Checkpoints) -> float:
+    """The seconds for the phases. A resumed run keeps those that it began with."""
+    if saved := checkpoints.read("budget"):
+        return saved[1]["seconds"]
+    checkpoints.write("budget", {}, {"seconds": seconds})
+    return seconds
 
 
 def _fingerprint(data: TrainingData) -> list[object]:
@@ -107,7 +115,11 @@ def _labelled(network: Network, data: TrainingData, settings: Settings, checkpoi
     data = replace(data, held_out=_label(network, held_out, data, math.inf, checkpoints, "held-out"))
     if settings.recipe == "paper":
         return data
-    return replace(data, train=_label(network, data.train, data, deadline, checkpoints, "training"))
+    samples = data.train
+    if settings.steps and isinstance(samples, list):  # More boxes than the steps can visit would be wasted.
+        counts = accumulate((len(sample.boxes) for sample in samples), initial=0)
+        samples = [sample for sample, count in zip(samples, counts, strict=False) if count < 4 * settings.steps]
+    return replace(data, train=_label(network, samples, data, deadline, checkpoints, "training"))
 
 
 def _label(

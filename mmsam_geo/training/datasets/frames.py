@@ -17,7 +17,7 @@ from mmsam_geo.frames.dataset import Dataset, Entry
 from mmsam_geo.frames.frame import Frame, Shape, nearest, resized
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.training.datasets.scenes import MEMORY
-from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
+from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
 from mmsam_geo.training.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def training_data(dataset: Dataset, settings: Settings, side: int = SIDE, masks:
         raise InputError(f"{dataset.label}: training needs two or more images with boxes, to hold some out. Add more.")
     chosen = rng.permutation(count)
     if settings.recipe == "quick" and not masks:  # It labels its samples first, and keeps them in memory.
-        size = side**2 * (2 + sum(2 * number + 1 for number in bands.values()))
+        size = sample_bytes(side, bands.values())
         chosen = chosen[: int(min(max(2, MEMORY / size), FRAMES_PER_STEP * (settings.steps or count)))]
     logger.info("Training on %d of %d images, and checking on %d others.", len(chosen), count, len(held_out))
     mixing = {sensor: torch.eye(number)[colour_bands(first, sensor)] for sensor, number in bands.items()}

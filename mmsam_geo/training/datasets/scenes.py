@@ -15,7 +15,7 @@ from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.cover import covering_tiles, to_pixels
 from mmsam_geo.scene.tiles import Tile, plan_tiles
-from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
+from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
 
 HELD_OUT_SHARE, MOST_HELD_OUT_TILES = 0.15, 6
 LEAST_BUILDINGS = 8
@@ -23,7 +23,7 @@ MEMORY = 2.5e9
 """Bytes of samples. From larger scenes, tiles are drawn at random."""
 BORDER = 96
 """Pixels added round a training tile, so that turned crops stay on the data."""
-KNOWN_GROUND = 8.0
+KNOWN_GROUND = 1.5
 """Metres round incomplete masks that count as free of other buildings."""
 
 
@@ -51,7 +51,7 @@ class _Cut:
 
     @property
     def size(self) -> int:
-        return self.tile.size**2 * (2 + sum(2 * bands + 1 for bands in self.place.scene.sensors.values()))
+        return sample_bytes(self.tile.size, self.place.scene.sensors.values())
 
 
 def read_places(places: Sequence[Place], seed: int) -> TrainingData:
@@ -67,9 +67,10 @@ def read_places(places: Sequence[Place], seed: int) -> TrainingData:
     if not all(any(len(sample.boxes) for sample in group) for group in groups):
         raise InputError(
             f"{_label(places[0])}: too few buildings lie where all the sources have data. Training needs at least "
-            f"{LEAST_BUILDINGS} there, side by side, so that some can be held out. Check the layer and its CRS."
+            f"{LEAST_BUILDINGS} there, side by side, so that some can be held out. "
+            "Give them with --boxes, and check their CRS."
         )
-    return TrainingData(*groups, _false_colour(places), places[0].are_masks)
+    return TrainingData(*groups, _false_colour(places), places[0].are_masks, places[0].complete)
 
 
 def _label(place: Place) -> str:
