@@ -160,6 +160,9 @@ def test_extent_that_holds_only_the_first_points_is_not_believed(village, suffix
         (lambda content: content[: len(content) // 2], "truncated"),
         (lambda content: b"<html>Not found</html>" * 50, "not a LAS file"),
         (lambda content: content[:247] + struct.pack("<Q", 5 * 10**9) + content[255:], "claims 5,000,000,000 points"),
+        (lambda content: content[:96] + b"\xff" * 4 + content[100:], "within its header"),
+        (lambda content: content[:100] + b"\xff" * 4 + content[104:], "within its header"),
+        (lambda content: content[:147] + struct.pack("<d", 1e300) + content[155:], "scales"),
         (lambda content: content[:247] + bytes(8) + content[255:], "no points"),
     ],
 )
@@ -167,6 +170,24 @@ def test_damaged_files_are_refused(village, suffix, damage, cause):
     path = village.write(f"a.{suffix}", village.points(1))
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=rf"a\.{suffix}: .*{cause}"):
+        lidar(path)
+
+
+def test_a_damaged_table_of_chunks_is_refused(village):
+    path = village.write("a.laz", village.points(1))
+    content = bytearray(path.read_bytes())
+    (table,) = struct.unpack_from("<q", content, *struct.unpack_from("<I", content, 96))
+    content[table + 4 : table + 8] = b"\xff" * 4
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="table of chunks"):
+        lidar(path)
+
+
+@pytest.mark.parametrize(("crs", "east"), [(25832, 32_000_000), (2154, 4e9)])  # the first with its zone as a prefix
+def test_coordinates_off_the_earth_are_refused(village, crs, east):
+    points = village.points(1)
+    path = village.write("a.las", points | {"x": points["x"] + east}, crs=crs)
+    with pytest.raises(InputError, match=rf"a\.las: its coordinates .* do not fit EPSG:{crs}"):
         lidar(path)
 
 

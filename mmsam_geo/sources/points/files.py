@@ -41,6 +41,8 @@ class PointFile:
 
 def open_points(path: Path) -> PointFile | None:
     """None for a sound file with no points."""
+    with _explained(path):
+        _check_header_length(path)
     with _explained(path), laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
         header = reader.header
         if header.point_count == 0:
@@ -48,8 +50,8 @@ def open_points(path: Path) -> PointFile | None:
         probes = _probes(path, header, _record_offsets(path, header))
         reader.read_evlrs()
         first = reader.read_points(min(64, header.point_count))
-        x, y = float(np.median(first.x)), float(np.median(first.y))
-    if not np.isfinite([x, y, *header.scales, *header.offsets]).all() or not header.scales.all():
+        x, y, z = (float(np.median(first[axis])) for axis in "xyz")
+    if not (np.abs([x, y, z, *header.scales, *header.offsets]) < 1e15).all() or not header.scales.all():
         raise _damaged(path, "its scales or offsets are not usable numbers")
     left, bottom, right, top = map(float, (*header.mins[:2], *header.maxs[:2]))
     slack = np.array([right - left, top - bottom]) / 1000  # extents are often rounded
@@ -73,6 +75,14 @@ def read_chunks(path: Path, *, intensity: bool) -> Iterator[laspy.ScaleAwarePoin
         yield from reader.chunk_iterator(_CHUNK)
 
 
+def _check_header_length(path: Path) -> None:
+    """laspy sets memory aside for whatever these two numbers claim."""
+    with path.open("rb") as file:
+        signature, start, records = struct.unpack("<4s92xII", file.read(104))
+    if signature == b"LASF" and not 54 * records <= start <= path.stat().st_size:
+        raise _damaged(path, "it ends within its header")
+
+
 def _probes(path: Path, header: laspy.LasHeader, offsets: Sequence[int]) -> NDArray[np.float64]:
     """The x and y of some of the records at these offsets, from the first to the last."""
     numbers = []
@@ -89,12 +99,7 @@ def _record_offsets(path: Path, header: laspy.LasHeader) -> Sequence[int]:
     if header.number_of_evlrs and header.start_of_first_evlr + 60 * header.number_of_evlrs > size:
         raise _damaged(path, "it ends before its last records")
     if header.are_points_compressed:
-        with path.open("rb") as file:
-            file.seek(start)
-            if int.from_bytes(file.read(8), "little", signed=True) > size - 8:
-                raise _damaged(path, "it ends before its last points")
-            file.seek(start)
-            chunks = lazrs.read_chunk_table(file, lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data))
+        chunks = _chunk_table(path, header)
         room = sum(points for points, _ in chunks)
         offsets: Sequence[int] = list(accumulate((length for _, length in chunks if length), initial=start + 8))[:-1]
     else:
@@ -103,6 +108,26 @@ def _record_offsets(path: Path, header: laspy.LasHeader) -> Sequence[int]:
     if header.point_count > room:
         raise _damaged(path, f"its header claims {header.point_count:,} points, but it holds at most {room:,}")
     return offsets
+
+
+def _chunk_table(path: Path, header: laspy.LasHeader) -> list[tuple[int, int]]:
+    """The points and bytes in each chunk of a LAZ file."""
+    size, start = path.stat().st_size, header.offset_to_point_data
+    with path.open("rb") as file:
+
+        def number(offset: int, layout: str) -> int:
+            file.seek(offset)
+            return int(struct.unpack(layout, file.read(struct.calcsize(layout)))[0])
+
+        table = number(start, "<q")
+        if table <= start:  # a file written as a stream gives the place at its end
+            table = number(size - 8, "<q")
+        if not start < table <= size - 8:
+            raise _damaged(path, "it ends before its last points")
+        if number(table + 4, "<I") > size // header.point_format.size:  # lazrs would abort the process
+            raise _damaged(path, "its table of chunks is not sound")
+        file.seek(start)
+        return list(lazrs.read_chunk_table(file, lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)))
 
 
 @contextmanager

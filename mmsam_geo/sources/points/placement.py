@@ -10,7 +10,7 @@ from odc.geo import CRS, Geometry
 from odc.geo.geom import box, point
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import LONLAT, crs_name, split_crs
+from mmsam_geo.sources.ground import LONLAT, crs_name, metres_per_unit, split_crs
 from mmsam_geo.sources.points.files import PointFile
 from mmsam_geo.sources.source import Source
 
@@ -48,7 +48,13 @@ def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
     assert crs is not None
     if crs.geographic and not _are_degrees(*file.anchor):
         raise InputError(f"{file.path}: its coordinates are not degrees. Name its projected CRS with --crs.")
-    return Cloud(file, crs, z_unit or (crs.proj.axis_info[0].unit_conversion_factor if crs.projected else 1.0))
+    x, y = file.anchor
+    unit = crs.proj.axis_info[0].unit_conversion_factor if crs.projected else 1.0
+    if crs.projected and not 0.1 < metres_per_unit(crs, x, y) / unit < 10:  # no map is so far from true scale
+        raise InputError(
+            f"{file.path}: its coordinates ({x:.0f}, {y:.0f}) do not fit {crs_name(crs)}. Assign the right CRS."
+        )
+    return Cloud(file, crs, z_unit or unit)
 
 
 def _are_degrees(x: float, y: float) -> bool:
