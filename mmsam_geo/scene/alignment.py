@@ -26,7 +26,8 @@ REACH = 12
 RIVAL_DISTANCE = 3
 FINEST_PIXEL, COARSEST_PIXEL = 0.6, 2.5
 SMALLEST_SHIFT = 1.3  # the lean of buildings alone gives about this much on data that is aligned
-LARGEST_LEAN = 2.7  # and in a small region, a few tall buildings give up to this much
+SMALL_REGION = 300
+LARGEST_LEAN = 2.7  # in a small region, a few tall buildings give up to this much
 
 MIN_CONFIDENCE = 3
 MIN_GAIN = 4  # of a shift that lean could explain: lean shows in some blocks, and a true shift in all
@@ -59,7 +60,8 @@ class Shift:
 
     @property
     def applied(self) -> bool:
-        smallest = SMALLEST_SHIFT if self.gain >= MIN_GAIN else LARGEST_LEAN
+        may_be_lean = self.gain < MIN_GAIN and self.region.extent.area < SMALL_REGION**2
+        smallest = LARGEST_LEAN if may_be_lean else SMALLEST_SHIFT
         return self.certain and math.hypot(self.east, self.north) >= max(smallest, self.region.affine.a)
 
 
