@@ -67,8 +67,9 @@ class Session:
             raise InputError("Nothing in this area has been encoded yet. Outline a building in it first.")
 
         def read(window: GeoBox) -> Pixels:
-            part = weights[(slice(None), *grid.overlap_roi(window))]
-            return Pixels(np.nan_to_num(part), ~np.isnan(part).any(axis=0))
+            rows, columns = grid.overlap_roi(window)
+            part = weights[:, rows.start : rows.stop, columns.start : columns.stop]
+            return Pixels(np.nan_to_num(part), np.isfinite(part.sum(axis=0)))
 
         write_cog(Path(output), grid, list(by_sensor), read, overwrite=overwrite)
         return {"sensors": list(by_sensor)}
