@@ -12,8 +12,9 @@ test: .venv/installed
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+	.venv/bin/mypy mmsam_geo qgis_plugin/mmsam_qgis qgis_plugin/build.py qgis_plugin/in_qgis.py
 	.venv/bin/lint-imports
+	.venv/bin/bandit --quiet --recursive mmsam_geo qgis_plugin/mmsam_qgis
 
 # Needs the real scenes: see docs/model.md.
 weights: .venv/installed

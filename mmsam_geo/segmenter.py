@@ -164,7 +164,7 @@ class Segmenter:
         return shapely.transform(shape, self._projection(crs, "FORWARD"), interleaved=False)
 
     def _projection(self, crs: object, direction: str) -> Any:
-        assert self.scene.grid.crs is not None
+        assert self.scene.grid.crs is not None  # nosec B101
         transformer = _transformer(self.scene.crs if crs is None else crs, self.scene.grid.crs.proj)
         return lambda x, y: transformer.transform(x, y, direction=direction)
 

@@ -68,8 +68,8 @@ class Session:
 
         def read(window: GeoBox) -> Pixels:
             rows, columns = grid.overlap_roi(window)
-            part = weights[:, rows.start : rows.stop, columns.start : columns.stop]
-            return Pixels(np.nan_to_num(part), np.isfinite(part.sum(axis=0)))
+            part = weights[:, slice(rows.start, rows.stop), slice(columns.start, columns.stop)]
+            return Pixels(np.nan_to_num(part), np.isfinite(np.add.reduce(part)))
 
         write_cog(Path(output), grid, list(by_sensor), read, overwrite=overwrite)
         return {"sensors": list(by_sensor)}

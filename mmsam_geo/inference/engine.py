@@ -116,8 +116,8 @@ class Engine:
 
 
 def _share_valid(pixels: Pixels) -> NDArray[np.float32]:
-    rows = sum(pixels.valid[start::LOGIT].view(np.uint8) for start in range(LOGIT))
-    return np.divide(sum(rows[:, start::LOGIT] for start in range(LOGIT)), LOGIT**2, dtype=np.float32)
+    rows = np.add.reduce([pixels.valid[start::LOGIT] for start in range(LOGIT)], dtype=np.float32)
+    return np.add.reduce([rows[:, start::LOGIT] for start in range(LOGIT)]) / LOGIT**2
 
 
 def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:

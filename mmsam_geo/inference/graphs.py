@@ -27,7 +27,7 @@ class Graph(nn.Module):
             case "decode":
                 return list(network.decoder(tensors[:depth], *tensors[depth:]))
             case "detect":
-                assert network.detector is not None
+                assert network.detector is not None  # nosec B101
                 return [network.detector(tensors).float()]
 
     def export(self) -> tuple[torch.export.ExportedProgram, list[list[int]]]:

@@ -63,12 +63,10 @@ class OpenVinoRuntime:
         request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
         try:
             return list(request.infer(list(inputs), share_inputs=True).to_tuple())
-        except RuntimeError as error:
-            if threading.get_ident() not in self._running:
-                raise Interrupted from error
-            raise
         finally:
-            self._running.pop(threading.get_ident(), None)
+            # A cancelled request may raise, or may return half-written outputs.
+            if self._running.pop(threading.get_ident(), None) is None:
+                raise Interrupted
 
     def interrupt(self, thread: int) -> None:
         if request := self._running.pop(thread, None):

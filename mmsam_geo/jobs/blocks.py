@@ -72,7 +72,7 @@ class Worker:
 
     def losses(self, damage: Iterable[Damage]) -> list[Loss]:
         crs = self.engine.grid.crs
-        assert crs is not None
+        assert crs is not None  # nosec B101
         return by_file(
             Loss(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon()) for d in damage
         )

@@ -35,7 +35,7 @@ class Shelf:
 
     def put(self, entries: Iterable[tuple[int, object, shapely.Geometry | None]], block: int | None = None) -> None:
         for number, value, shape in entries:
-            self._database.execute(f"INSERT INTO {self._name} VALUES (?, ?, ?)", (number, block, _dumps(value)))
+            self._database.execute(f"INSERT INTO {self._name} VALUES (?, ?, ?)", (number, block, _dumps(value)))  # nosec B608
             if shape:
                 x0, y0, x1, y1 = shape.bounds
                 self._database.execute(
@@ -45,7 +45,7 @@ class Shelf:
     def chunks(self) -> Iterator[list[int]]:
         """All the numbers, in order."""
         numbers = [-1]
-        query = f"SELECT id FROM {self._name} WHERE id > ? ORDER BY id LIMIT {CHUNK}"
+        query = f"SELECT id FROM {self._name} WHERE id > ? ORDER BY id LIMIT {CHUNK}"  # nosec B608
         while numbers := [number for (number,) in self._database.execute(query, numbers[-1:])]:
             yield numbers
 
@@ -59,15 +59,15 @@ class Shelf:
             f"""SELECT value FROM json_each(:numbers) UNION
             SELECT b.id FROM json_each(:numbers) AS n
             CROSS JOIN {self._name}_bounds AS a ON a.id = n.value
-            CROSS JOIN {self._name}_bounds AS b ON b.x0 <= a.x1 AND b.x1 >= a.x0 AND b.y0 <= a.y1 AND b.y1 >= a.y0""",
+            CROSS JOIN {self._name}_bounds AS b ON b.x0 <= a.x1 AND b.x1 >= a.x0 AND b.y0 <= a.y1 AND b.y1 >= a.y0""",  # nosec B608
             numbers,
         )
 
     def drop_unsaved(self) -> None:
-        self._database.execute(f"DELETE FROM {self._name} WHERE block IS NULL OR block NOT IN (SELECT id FROM blocks)")
+        self._database.execute(f"DELETE FROM {self._name} WHERE block IS NULL OR block NOT IN (SELECT id FROM blocks)")  # nosec B608
 
     def _select(self, wanted: str, numbers: Collection[int]) -> dict[int, Any]:
-        query = f"SELECT id, value FROM {self._name} WHERE id IN ({wanted}) ORDER BY id"
+        query = f"SELECT id, value FROM {self._name} WHERE id IN ({wanted}) ORDER BY id"  # nosec B608
         rows = self._database.execute(query, {"numbers": json.dumps(list(numbers))})
         return {number: _loads(value) for number, value in rows}
 

@@ -46,7 +46,7 @@ class SensorEncoder(nn.Module):
 
 @torch.no_grad()
 def _patches(rgb: nn.Conv2d, mixing: Tensor) -> nn.Conv2d:
-    assert rgb.bias is not None
+    assert rgb.bias is not None  # nosec B101
     mean, std = torch.tensor(RGB_MEAN), torch.tensor(RGB_STD)
     weight = rgb.weight.cpu()
     patches = deepcopy(rgb)

@@ -17,7 +17,7 @@ def load_sam2(folder: Path) -> tuple[Encoder, Decoder]:
     # The checkpoints also hold the video tracker, and transformers would report each of its unused weights.
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
-    sam, report = Sam2Model.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
+    sam, report = Sam2Model.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True)  # nosec B615
     if report["missing_keys"]:
         raise ValueError(f"{len(report['missing_keys'])} weights are missing")
     return Sam2Encoder(sam), Sam2Decoder(sam)

@@ -39,7 +39,7 @@ def check_draft(draft: Path, rows: int) -> None:
     """GDAL builds the spatial index as it closes the file, and only logs a failure there."""
     try:
         with closing(sqlite3.connect(draft)) as database:
-            counts = database.execute(f"SELECT count(*), count(geom) - (SELECT count(*) FROM {INDEX}) FROM {LAYER}")
+            counts = database.execute(f"SELECT count(*), count(geom) - (SELECT count(*) FROM {INDEX}) FROM {LAYER}")  # nosec B608
             whole = counts.fetchone() == (rows, 0)
     except sqlite3.Error:
         whole = False
@@ -104,7 +104,7 @@ def _objects(database: sqlite3.Connection) -> dict[str, str]:
 
 
 def _rows(database: sqlite3.Connection, table: str, condition: str, *values: object) -> list[dict[str, object]]:
-    cursor = database.execute(f"SELECT * FROM {table} WHERE {condition}", values)
+    cursor = database.execute(f"SELECT * FROM {table} WHERE {condition}", values)  # nosec B608
     return [dict(zip([column[0] for column in cursor.description], row, strict=True)) for row in cursor]
 
 
@@ -114,7 +114,8 @@ def _about_layer(database: sqlite3.Connection, table: str) -> list[dict[str, obj
 
 def _insert(database: sqlite3.Connection, table: str, row: dict[str, object]) -> None:
     database.execute(
-        f"INSERT INTO main.{table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()]
+        f"INSERT INTO main.{table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",  # nosec B608
+        [*row.values()],
     )
 
 
@@ -154,7 +155,7 @@ def _drop_layer(database: sqlite3.Connection) -> None:
             index = f"rtree_{LAYER}_{row['column_name']}".replace('"', '""')
             database.execute(f'DROP TABLE IF EXISTS main."{index}"')
     for table in objects.keys() & {*REGISTERS, *DESCRIPTIONS}:
-        database.execute(f"DELETE FROM main.{table} WHERE lower(table_name) = ?", [LAYER])
+        database.execute(f"DELETE FROM main.{table} WHERE lower(table_name) = ?", [LAYER])  # nosec B608
 
 
 def _copy_layer(database: sqlite3.Connection) -> None:
@@ -176,10 +177,10 @@ def _copy_layer(database: sqlite3.Connection) -> None:
         return blob and blob[:4] + struct.pack("<i" if blob[3] & 1 else ">i", srs_id) + blob[8:]
 
     database.create_function("with_srs_id", 1, with_srs_id)
-    database.execute(f"INSERT INTO main.{LAYER} SELECT * FROM draft.{LAYER}")
+    database.execute(f"INSERT INTO main.{LAYER} SELECT * FROM draft.{LAYER}")  # nosec B608
     if srs_id != _about_layer(database, "draft.gpkg_contents")[0]["srs_id"]:
-        database.execute(f"UPDATE main.{LAYER} SET geom = with_srs_id(geom)")
-    database.execute(f"INSERT INTO main.{INDEX} SELECT * FROM draft.{INDEX}")
+        database.execute(f"UPDATE main.{LAYER} SET geom = with_srs_id(geom)")  # nosec B608
+    database.execute(f"INSERT INTO main.{INDEX} SELECT * FROM draft.{INDEX}")  # nosec B608
     # Last, because they call functions that only GDAL provides.
     for trigger in _rows(database, "draft.sqlite_master", "type = 'trigger' AND tbl_name = ?", LAYER):
         database.execute(str(trigger["sql"]))

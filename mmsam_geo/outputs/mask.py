@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree import ElementTree  # nosec B405
 
 import numpy as np
 import rasterio
@@ -90,7 +90,7 @@ def _stack(paths: list[Path]) -> Path:
     """A VRT of the first file, whose overviews are the others."""
     vrt = paths[0].with_suffix(".vrt")
     rasterio.shutil.copy(paths[0], vrt, driver="VRT")
-    document = ElementTree.parse(vrt)
+    document = ElementTree.parse(vrt)  # nosec B314
     [band] = document.findall("VRTRasterBand")
     ElementTree.SubElement(band, "Description").text = "building"
     for path in paths[1:]:

@@ -37,7 +37,7 @@ class Scene:
         self.sensors = {sensor: len(source.bands) for sensor, source in sources.items()}
         self.reference = "rgb" if "rgb" in sources else min(sources, key=lambda sensor: sources[sensor].resolution)
         self.grid = plan_grid(list(sources.values()), sources[self.reference], resolution, "height" in sources)
-        assert self.grid.crs is not None
+        assert self.grid.crs is not None  # nosec B101
         self.resolution: float = self.grid.affine.a
         self.crs: pyproj.CRS = next(iter(sources.values())).crs.proj
         self.footprints = {sensor: project(source.footprint, self.grid.crs).geom for sensor, source in sources.items()}

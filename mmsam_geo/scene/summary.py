@@ -10,7 +10,7 @@ from mmsam_geo.sources.sample import sample_values
 
 def summarise(scene: Scene) -> dict[str, dict[str, str]]:
     """Facts by name, under a heading for each sensor and one for the grid."""
-    assert scene.grid.crs is not None
+    assert scene.grid.crs is not None  # nosec B101
     grid = {
         "CRS": crs_name(scene.grid.crs),
         "resolution": f"{scene.resolution:g} m",

@@ -56,7 +56,7 @@ def metres_per_unit(crs: CRS, x: float, y: float) -> float:
 
 def ground_resolution(grid: GeoBox) -> float:
     """The side in metres of a square as large as the grid's central pixel."""
-    assert grid.crs is not None
+    assert grid.crs is not None  # nosec B101
     x, y = grid.affine @ (grid.width / 2, grid.height / 2)
     return float(np.sqrt(abs(grid.affine.determinant))) * metres_per_unit(grid.crs, x, y)
 
@@ -77,6 +77,6 @@ def crs_name(crs: CRS) -> str:
 
 
 def extent_text(area: Geometry) -> str:
-    assert area.crs is not None
+    assert area.crs is not None  # nosec B101
     left, bottom, right, top = (f"{value:.{5 if area.crs.geographic else 0}f}" for value in area.geom.bounds)
     return f"x {left} to {right}, y {bottom} to {top} in {crs_name(area.crs)}"

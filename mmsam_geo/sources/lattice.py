@@ -74,7 +74,7 @@ class Lattice:
         if right <= left or bottom <= top:
             return values
         patch = self._paste(left * zoom, top * zoom, zoom, (bottom - top, right - left), read, bands)
-        assert self._grid.crs is not None and grid.crs is not None
+        assert self._grid.crs is not None and grid.crs is not None  # nosec B101
         nodata = np.nan if np.isnan(patch).any() else None  # GDAL is several times as fast without
         scale = 1 if ratio / zoom < 1.1 else round(zoom / ratio, 2)  # fixed, or the kernel would vary by window
         reproject(
@@ -95,7 +95,7 @@ class Lattice:
 
     def _cells_under(self, grid: GeoBox, zoom: int, margin: int) -> Sequence[int]:
         """Left, top, right and bottom of the members' part under `grid`, in blocks of `zoom` pixels."""
-        assert self._grid.crs is not None
+        assert self._grid.crs is not None  # nosec B101
         outline = project(grid.extent, self._grid.crs).transform(~self._grid.affine)
         under = np.array(outline.geom.bounds) / zoom + np.array([-1, -1, 1, 1]) * margin
         spans = np.array([(x, y, x + r.grid.width, y + r.grid.height) for r, x, y in self._members]) / zoom

@@ -52,7 +52,7 @@ class RasterSource:
         self.rasters = rasters
         self.picked = pick(rasters[0])
         self.bands = tuple(names or [band.name or f"band {band.number}" for band in self.picked])
-        assert rasters[0].grid.crs is not None
+        assert rasters[0].grid.crs is not None  # nosec B101
         self.crs: CRS = rasters[0].grid.crs
         self._pick, self._convert, self._resampling, self._notes = pick, convert, resampling, notes or {}
         probes = rasters[:: max(1, len(rasters) // 64)]
@@ -99,7 +99,7 @@ class RasterSource:
         return {key: text for key, text in (facts | dict(self._notes)).items() if text}
 
     def _lattices_under(self, grid: GeoBox) -> list[Lattice]:
-        assert grid.crs is not None
+        assert grid.crs is not None  # nosec B101
         reach = grid.pad(int(3 * self.resolution / ground_resolution(grid)) + 3)  # the resampling kernel's
         lattices: list[Lattice] = []
         for index in sorted(self._outlines.query(project(reach.extent, self.crs).geom)):

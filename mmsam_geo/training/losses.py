@@ -22,7 +22,7 @@ def embedding_loss(levels: Levels, targets: Levels, valid: Tensor, kind: str) ->
             error = 1 - functional.cosine_similarity(level, target)[:, None]
         else:
             error = (level - target).abs().pow(2 if kind == "l2" else 1).mean(1, keepdim=True)
-        weight = functional.adaptive_avg_pool2d(valid, error.shape[2:])
+        weight = functional.adaptive_avg_pool2d(valid, (error.shape[2], error.shape[3]))
         total.append((error * weight).sum() / weight.sum().clamp(min=1))
     return torch.stack(total).sum()
 

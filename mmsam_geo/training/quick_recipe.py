@@ -1,7 +1,6 @@
 """The default recipe: small, varied crops, and a loss on outlines rather than on embeddings alone."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -146,18 +145,19 @@ class _Lessons:
         """Each prompt is decoded from one of the choices of features, in turn."""
         by_crop, turn = [unbatch(levels) for levels in choices], int(rng.integers(2**16))
         # SAM's own decoder cannot tell a loose box from an exact one, and the adapter would learn to shrink both.
-        casual, drawn = 1.0 if self._network.spec.tuned_decoder else 0.15, defaultdict(list)
+        casual = 1.0 if self._network.spec.tuned_decoder else 0.15
+        features, prompts, masks = [], [], []
         for crop, ids in enumerate(views.ids if choices else []):
             for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), casual, rng):
                 turn += 1
-                drawn["features"].append(by_crop[turn % len(choices)][crop])
-                drawn["prompts"].append(prompt)
-                drawn["targets"].append(functional.avg_pool2d((ids == number)[None].float(), LOGIT)[0])
+                features.append(by_crop[turn % len(choices)][crop])
+                prompts.append(prompt)
+                masks.append(functional.avg_pool2d((ids == number)[None].float(), LOGIT)[0])
         losses = []
         # A decoder that learns must meet every part of a tile, not only the corner that a crop fills.
         shift = rng.integers(0, (1024 - views.ids.shape[-1]) // CELL, 2) * CELL if self._data.has_masks else 0
-        for batch, logits, scores in decode(self._network, drawn["features"], drawn["prompts"], shift=shift):
-            targets = windows(batch, drawn["targets"], LOGIT)
+        for batch, logits, scores in decode(self._network, features, prompts, shift=shift):
+            targets = windows(batch, masks, LOGIT)
             loss = mask_loss(logits[:, 0], targets)
             if self._data.has_masks:
                 loss = loss + 0.5 * (scores[:, 0] - overlap(logits[:, 0].detach(), targets)).abs()

@@ -101,7 +101,7 @@ def _fingerprint(data: TrainingData) -> list[object]:
     return [
         len(data.train),
         *(s.boxes.tobytes() for s in samples),
-        *(zlib.crc32(t.contiguous().numpy()) for t in tensors),
+        *(zlib.crc32(t.contiguous().numpy().data) for t in tensors),
     ]
 
 

@@ -45,7 +45,7 @@ def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
     if fallback is not None and _doubt(file):
         crs, given_unit = split_crs(fallback.wkt)
         z_unit = given_unit or z_unit
-    assert crs is not None
+    assert crs is not None  # nosec B101
     if crs.geographic and not _are_degrees(*file.anchor):
         raise InputError(f"{file.path}: its coordinates are not degrees. Name its projected CRS with --crs.")
     x, y = file.anchor
@@ -100,7 +100,7 @@ def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates:
         if file.stated[0] and not _doubt(file)
     ]
     for label, area in known:
-        assert area.crs is not None
+        assert area.crs is not None  # nosec B101
         if any(area.intersects(_surroundings(file, area.crs, adjoining=False)) for file in lost):
             logger.warning(
                 "%s: %s. Using %s, the CRS of %s, which fits its coordinates.",

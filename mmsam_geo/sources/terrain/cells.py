@@ -78,7 +78,7 @@ class CellLattice:
     def near(cls, place: Geometry) -> "CellLattice":
         """Metre cells in the CRS of `place`, or in its UTM zone if that CRS does not measure the ground."""
         crs = place.crs
-        assert crs is not None
+        assert crs is not None  # nosec B101
         centre = place.centroid
         scale = metres_per_unit(crs, *centre.coords[0]) / crs.proj.axis_info[0].unit_conversion_factor
         return cls(CRS.utm(centre.to_crs(LONLAT)) if crs.geographic or abs(scale - 1) > 0.02 else crs)
@@ -130,7 +130,7 @@ class CellLattice:
 
     def pieces(self, grid: GeoBox, footprint: Geometry) -> Iterator[tuple[slice, slice]]:
         """The parts of `grid` that meet `footprint` (in this CRS), each over few enough cells to resample."""
-        assert grid.crs is not None
+        assert grid.crs is not None  # nosec B101
         hull = project(footprint.envelope, grid.crs)
         if hull.is_empty:
             return

@@ -61,8 +61,11 @@ def read_places(places: Sequence[Place], seed: int) -> TrainingData:
     within = np.cumsum([train[index].size for index in order]) <= MEMORY
     train = [train[index] for rank, index in enumerate(order) if within[rank] or rank < 2]
     held_out = [cut for _, cuts in splits for cut in cuts[: max(1, MOST_HELD_OUT_TILES // len(places))]]
+    samples = []
     with progress("Reading", len(train) + len(held_out), "tiles") as advance:
-        samples = [(_read(cut), advance())[0] for cut in [*train, *held_out]]
+        for cut in [*train, *held_out]:
+            samples.append(_read(cut))
+            advance()
     groups = samples[: len(train)], [sample for sample in samples[len(train) :] if len(sample.boxes)]
     if not all(any(len(sample.boxes) for sample in group) for group in groups):
         raise InputError(
