@@ -1,6 +1,6 @@
 """Other cameras, poor data, cloud and change, imitated, so that the gate learns which sensor to trust."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,23 +10,39 @@ from torch.nn import functional
 from mmsam_geo.training.morphology import dilate
 from mmsam_geo.training.samples import Views
 
-SHARP_SHARE, POOR_SHARE, SPOILT_SHARE = 0.22, 0.15, 0.2
+
+@dataclass(frozen=True)
+class Hardship:
+    """The shares of batches with LiDAR-like heights, with a poor sensor, and with one hidden in part."""
+
+    sharp: float
+    poor: float
+    spoilt: float
+    recolour: bool
 
 
-def degrade(views: Views, rng: np.random.Generator, spoiling: bool) -> Views:
+HARSH = Hardship(0.22, 0.15, 0.2, recolour=True)
+"""For a model that must carry over to other places."""
+MILD = Hardship(0.08, 0.05, 0.15, recolour=False)
+"""For a frozen RGB encoder. More would teach the gate to doubt a good photo."""
+
+
+def degrade(views: Views, hardship: Hardship, rng: np.random.Generator, spoiling: bool) -> Views:
     noise = torch.Generator().manual_seed(int(rng.integers(2**31)))
     images = {sensor: _vary(image, sensor == "rgb", rng) for sensor, image in views.images.items()}
+    if "rgb" in images and not hardship.recolour:
+        images["rgb"] = views.images["rgb"]
     valid, spoilt = dict(views.valid), set()
     victim = "rgb" if "rgb" in images and rng.random() < 0.7 else str(rng.choice(list(images)))
     chance = rng.random()
-    if "height" in images and chance > 1 - SHARP_SHARE:
+    if "height" in images and chance > 1 - hardship.sharp:
         images["height"] = _as_lidar(images["height"], views.ids[:, None] > 0, rng, noise)
         if spoiling and "rgb" in images and rng.random() < 0.7:
             images["rgb"] = _leaning(images["rgb"], rng)
             spoilt.add("rgb")
-    elif chance < POOR_SHARE:
+    elif chance < hardship.poor:
         images[victim] = _worsen(images[victim], rng, noise)
-    elif chance < POOR_SHARE + SPOILT_SHARE and spoiling and len(images) > 1:
+    elif chance < hardship.poor + hardship.spoilt and spoiling and len(images) > 1:
         images[victim], valid[victim] = _spoil(images[victim], valid[victim], victim == "rgb", rng, noise)
         spoilt.add(victim)
     images = {sensor: image * valid[sensor] for sensor, image in images.items()}

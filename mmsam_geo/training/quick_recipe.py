@@ -19,7 +19,7 @@ from mmsam_geo.models.prompting import CELL, LOGIT
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import random_crop
-from mmsam_geo.training.degrade import degrade
+from mmsam_geo.training.degrade import HARSH, MILD, degrade
 from mmsam_geo.training.forward import decode, fuse, unbatch, windows
 from mmsam_geo.training.frozen import FrozenFeatures
 from mmsam_geo.training.loop import Phase
@@ -34,6 +34,8 @@ SMALL_CROPS, LARGE_CROPS, LARGE_SHARE = (4, 224), (1, 448), 0.25
 PROMPTS_PER_STEP = 12
 REUSES, REUSE_GAP = 3, 48
 """Where RGB is frozen, each batch comes round again with new prompts, so its features are computed once."""
+RGB_FAVOURS = (2.5, 0.4)
+"""RGB's starting logit in the finer gates and in the coarsest: another sensor tells what, more than where."""
 EMBEDDING_WEIGHT = 0.1
 TUNING_RATE, PATCH_RATE, GATE_RATE, DECODER_RATE, DETECTOR_RATE = 3e-3, 5e-4, 1e-3, 1e-4, 2e-3
 
@@ -51,10 +53,14 @@ def prepare(network: Network, data: TrainingData, settings: Settings) -> list[st
     if data.has_masks and (absent := [sensor for sensor in network.spec.sensors[1:] if sensor not in taught]):
         logger.warning("The new model leaves out %s: this data cannot fit it to the new decoder.", " and ".join(absent))
         network.keep_only(taught)
+    fresh = not network.gates
     for sensor in taught:
         mixing, adapter = data.false_colour[sensor], network.spec.adapters.get(sensor)
         if not adapter or adapter.bands != mixing.shape[1]:
             network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning), mixing)
+    if fresh and not data.has_masks and "rgb" in data.false_colour:
+        for gate in network.gates:
+            gate.output.bias.data[0] = RGB_FAVOURS[gate is network.gates[-1]]
     network.spec = replace(network.spec, tuned_decoder=network.spec.tuned_decoder or data.has_masks)
     return taught
 
@@ -112,7 +118,7 @@ class _Lessons:
         alone = [sensor for sensor in features if sensor in self._taught and sensor not in views.spoilt]
         choices = [features[sensor] for sensor in alone]
         if fusing and len(features) > 1:
-            choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(1, len(alone))
+            choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(1 if self._data.has_masks else 2, len(alone))
         losses = self._outline_losses(choices, views, rng)
         if self._data.has_masks:
             losses += self._detection_losses(choices, features, views)
@@ -129,7 +135,8 @@ class _Lessons:
         suite = rng.choice(self._suites, p=self._weights / self._weights.sum())
         weights = self._weights * (self._suites == suite)
         chosen = rng.choice(len(weights), count, p=weights / weights.sum())
-        return degrade(stack([random_crop(self._data.train[int(i)], side, rng) for i in chosen]), rng, spoiling)
+        crops = stack([random_crop(self._data.train[int(i)], side, rng) for i in chosen])
+        return degrade(crops, HARSH if self._data.has_masks else MILD, rng, spoiling)
 
     def _detection_losses(self, choices: Sequence[Levels], features: dict[str, Levels], views: Views) -> list[Tensor]:
         detector, guess = self._network.detector, None
@@ -145,7 +152,7 @@ class _Lessons:
         """Each prompt is decoded from one of the choices of features, in turn."""
         by_crop, turn = [unbatch(levels) for levels in choices], int(rng.integers(2**16))
         # SAM's own decoder cannot tell a loose box from an exact one, and the adapter would learn to shrink both.
-        casual = 1.0 if self._network.spec.tuned_decoder else 0.15
+        casual = 1.0 if self._network.spec.tuned_decoder else 0.3
         features, prompts, masks = [], [], []
         for crop, ids in enumerate(views.ids if choices else []):
             for number, prompt in draw_prompts(ids.cpu().numpy(), PROMPTS_PER_STEP // len(views.ids), casual, rng):

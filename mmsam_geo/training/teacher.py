@@ -19,8 +19,6 @@ SIDE, FILL, MOST_ZOOM = 224, 0.6, 4.0
 """Each box is outlined on its own crop, which it fills to this share."""
 TEMPERATURE = 0.05
 """A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
-THRESHOLD = -0.5
-"""A little under 0, which closes the gaps that SAM leaves in tiled roofs."""
 FALSE_COLOUR_DOUBT = 0.08
 """SAM overrates its outlines on false colour by about this much."""
 
@@ -36,7 +34,7 @@ def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], 
         x0, y0, x1, y1 = np.round(box).clip(0, sample.side).astype(int)
         if x1 > x0 and y1 > y0:
             logits = _outline(network, sample, np.array([x0, y0, x1, y1], np.float64), false_colour)
-            won = (logits > THRESHOLD) & (
+            won = (logits > 0) & (
                 areas[y0:y1, x0:x1] > logits.numel()
             )  # A smaller box lies on top of a larger one.
             ids[y0:y1, x0:x1][won], areas[y0:y1, x0:x1][won] = index + 1, logits.numel()
