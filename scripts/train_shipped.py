@@ -16,7 +16,7 @@ RECIPES = {
     "buildings": (
         (*HERAULT, "banepa"),
         ("height", "lidar"),
-        "--lidar *.laz --masks buildings.gpkg --complete --steps 2400",
+        "--lidar *.laz --masks buildings.gpkg --complete --steps 3200",
     ),
 }
 """The real scenes, a synthetic town for each kind of height, and the options."""

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import affinity
 
-from mmsam_geo.polygons.trace import main_parts, trace
+from mmsam_geo.polygons.trace import fit_to_box, main_parts, trace
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 NORTH_UP = Affine(0.8, 0, 700_000, 0, -0.8, 6_200_000)
@@ -48,10 +48,16 @@ def test_courtyards_stay_while_skylights_and_specks_go():
     ]
 
 
-def test_the_limit_cuts_the_outline():
+def test_the_box_cuts_the_outline():
     full, limit = np.ones((30, 40), np.float32), on_map(shapely.box(3, 4, 10, 12))
-    assert trace(full, NORTH_UP, limit).equals(limit)
-    assert trace(full, NORTH_UP, on_map(shapely.box(50, 0, 60, 10))) is None
+    assert fit_to_box(trace(full, NORTH_UP), limit, 0.2).equals(limit)
+    assert fit_to_box(trace(full, NORTH_UP), on_map(shapely.box(50, 0, 60, 10)), 0.2) is None
+
+
+@pytest.mark.parametrize(("box", "area"), [((-0.2, -0.2, 10.2, 10.2), 10.4**2), ((-0.2, -0.2, 10.2, 12), 100)])
+def test_only_a_box_that_hugs_the_outline_draws_it_out(box, area):
+    square = shapely.MultiPolygon([shapely.box(0, 0, 10, 10)])
+    assert fit_to_box(square, shapely.box(*box), 0.2).area == pytest.approx(area)
 
 
 @seeded

@@ -17,15 +17,13 @@ from mmsam_geo.models.decoding import batches
 from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.polygons.trace import trace
+from mmsam_geo.polygons.trace import fit_to_box, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 
 BATCH = 4
 LONGEST_REACH = 1000
 ZOOMS = {"fast": 1.0, "best": 1.6}
-BOX_SLACK = 0.03
-"""An outline may pass its box by this share of the box's size."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Engine:
                     [outlines[index]] = self.outline(self.encode(own), [wider])
                     continue
                 transform = placement @ Affine(LOGIT, 0, float(origin[0]), 0, LOGIT, float(origin[1]))
-                geometry = trace(logits[best], transform, _limit(local[index], placement))
+                geometry = _fitted(trace(logits[best], transform), local[index], placement)
                 score = float(np.clip(scores[best], 0, 1)) if geometry else float("nan")
                 outlines[index] = Outline(
                     geometry, score, sensors[index], _roof_height(embedding, origin, logits[best])
@@ -141,10 +139,9 @@ def _seen_by(embedding: Embedding, prompt: Prompt) -> tuple[str, ...]:
     return tuple(sensor for sensor, valid in embedding.valid.items() if valid[y0 : y1 + 1, x0 : x1 + 1].any())
 
 
-def _limit(prompt: Prompt, placement: Affine) -> shapely.Polygon | None:
-    if prompt.box is None:
-        return None
-    low, high = prompt.anchor.reshape(2, 2)
-    clicked_outside = (prompt.anchor != prompt.box).any()
-    slack = (high - low) * (0.5 if clicked_outside else BOX_SLACK)
-    return shapely.box(*(placement @ tuple(low - slack)), *(placement @ tuple(high + slack)))
+def _fitted(shape: shapely.MultiPolygon | None, prompt: Prompt, placement: Affine) -> shapely.MultiPolygon | None:
+    """A box bounds its building, unless a click beyond it says that it was drawn too small."""
+    if shape is None or prompt.box is None or (prompt.anchor != prompt.box).any():
+        return shape
+    corners = (placement @ tuple(corner) for corner in prompt.box.reshape(2, 2))
+    return fit_to_box(shape, shapely.multipoints(list(corners)).envelope, placement.a)

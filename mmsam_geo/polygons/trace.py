@@ -12,12 +12,12 @@ LEAST_PART = 0.1
 """A detached part stays if it has this share of the largest part's area."""
 LEAST_HOLE = 6.0
 """In cells of the logits. Smaller holes are chimneys and skylights."""
+HUGGING, MOST_GROWTH = 4.5, 1.75
+"""In pixels."""
 
 
-def trace(
-    logits: NDArray[np.float32], transform: Affine, limit: shapely.Polygon | None = None
-) -> shapely.MultiPolygon | None:
-    """Where the logits are positive, within `limit`. `transform` places the corners of their cells on the map."""
+def trace(logits: NDArray[np.float32], transform: Affine) -> shapely.MultiPolygon | None:
+    """Where the logits are positive. `transform` places the corners of their cells on the map."""
     rows, columns = (np.r_[0, np.arange(count) + 0.5, count] for count in logits.shape)
     contours = contour_generator(columns, rows, np.pad(logits, 1, "edge"), fill_type=FillType.OuterOffset)
     matrix = np.array(transform.column_vectors)
@@ -28,7 +28,14 @@ def trace(
         shell, *holes = (placed[start:end] for start, end in pairwise(offsets))
         parts.append(shapely.Polygon(shell, [hole for hole in holes if shapely.Polygon(hole).area >= least_hole]))
     shape = shapely.make_valid(shapely.MultiPolygon(parts), method="structure", keep_collapsed=False)
-    return main_parts(shape if limit is None else shape & limit)
+    return main_parts(shape)
+
+
+def fit_to_box(shape: shapely.MultiPolygon, box: shapely.Polygon, pixel: float) -> shapely.MultiPolygon | None:
+    """The shape within the box. A box that hugs it on every side is taken as tight, and the shape grows to meet it."""
+    gaps = np.subtract(shape.bounds, box.bounds) * [1, 1, -1, -1] / pixel
+    growth = float(np.clip(np.median(gaps), 0, MOST_GROWTH)) if gaps.max() < HUGGING else 0
+    return main_parts((shape.buffer(growth * pixel, join_style="mitre", mitre_limit=2) if growth else shape) & box)
 
 
 def main_parts(shape: shapely.Geometry) -> shapely.MultiPolygon | None:

@@ -23,6 +23,7 @@ class Hardship:
 
 HARSH = Hardship(0.22, 0.15, 0.2, recolour=True)
 """For a model that must carry over to other places."""
+SETTLED = Hardship(0.15, 0.03, 0.12, recolour=False)
 MILD = Hardship(0.08, 0.05, 0.15, recolour=False)
 """For a frozen RGB encoder. More would teach the gate to doubt a good photo."""
 

@@ -19,7 +19,7 @@ from mmsam_geo.models.prompting import CELL, LOGIT
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import random_crop
-from mmsam_geo.training.degrade import HARSH, MILD, degrade
+from mmsam_geo.training.degrade import HARSH, MILD, SETTLED, Hardship, degrade
 from mmsam_geo.training.forward import decode, fuse, unbatch, windows
 from mmsam_geo.training.frozen import FrozenFeatures
 from mmsam_geo.training.loop import Phase
@@ -38,6 +38,8 @@ RGB_FAVOURS = (2.5, 0.4)
 """RGB's starting logit in the finer gates and in the coarsest: another sensor tells what, more than where."""
 EMBEDDING_WEIGHT = 0.1
 TUNING_RATE, PATCH_RATE, GATE_RATE, DECODER_RATE, DETECTOR_RATE = 3e-3, 5e-4, 1e-3, 1e-4, 2e-3
+
+Rates = list[tuple[list[nn.Parameter], float]]
 
 
 def check(spec: ModelSpec, sensors: Collection[str], masks: bool) -> None:
@@ -66,28 +68,34 @@ def prepare(network: Network, data: TrainingData, settings: Settings) -> list[st
 
 
 def phases(network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> list[Phase]:
+    def phase(name: str, rates: Rates, share: float, hardship: Hardship, fusing: bool = True) -> Phase:
+        losses = partial(lessons.losses, hardship=hardship, fusing=fusing)
+        return Phase(name, rates, losses, share, warm_up=0.04, clip=1.0)
+
     lessons = _Lessons(network, data, taught, settings)
-    phase = partial(Phase, warm_up=0.04, clip=1.0)
-    adapters = [
-        rate for sensor in taught for rate in _adapter_rates(network, sensor, data.false_colour[sensor].shape[1])
-    ]
+    adapters = {sensor: _adapter_rates(network, sensor, data.false_colour[sensor].shape[1]) for sensor in taught}
+    others = [rate for sensor, rates in adapters.items() if sensor != "rgb" for rate in rates]
     gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
-    if data.has_masks:
-        heads = [(list(network.decoder.parameters()), DECODER_RATE)]
-        if data.complete or lessons.guide:
-            network.detector = network.detector or Detector(network.stock.channels).to(network.device)
-            heads.append((list(network.detector.parameters()), DETECTOR_RATE))
-        network.spec = replace(network.spec, finds=tuple(taught) if len(heads) > 1 else ())
-        gentler = [(parameters, rate / 2) for parameters, rate in adapters]
-        return [phase("Tuning", [*gentler, *gates, *heads], partial(lessons.losses, fusing=True), 1.0)]
-    transfer = phase("UCMT", adapters, partial(lessons.losses, fusing=False), 0.3 if gates else 1.0)
-    return [
-        transfer,
-        *([phase("WMMF", [*adapters, *gates], partial(lessons.losses, fusing=True), 0.7)] if gates else []),
-    ]
+    if not data.has_masks:
+        transfer = phase("UCMT", others, 0.3 if gates else 1.0, MILD, fusing=False)
+        return [transfer, phase("WMMF", [*others, *gates], 0.7, MILD)] if gates else [transfer]
+    heads = [(list(network.decoder.parameters()), DECODER_RATE)]
+    if data.complete or lessons.guide:
+        network.detector = network.detector or Detector(network.stock.channels).to(network.device)
+        heads.append((list(network.detector.parameters()), DETECTOR_RATE))
+    network.spec = replace(network.spec, finds=tuple(taught) if len(heads) > 1 else ())
+    everything = [*_scaled([*adapters.get("rgb", []), *others], 0.5), *gates, *heads]
+    tuning = phase("Tuning", everything, 0.75 if gates else 1.0, HARSH)
+    # Hardship leaves the gates doubting good data, so they end on data as it mostly comes.
+    settling = [*_scaled([*others, *heads], 0.3), *_scaled(gates, 2.5)]
+    return [tuning, phase("Settling", settling, 0.25, SETTLED)] if gates else [tuning]
 
 
-def _adapter_rates(network: Network, sensor: str, bands: int) -> list[tuple[list[nn.Parameter], float]]:
+def _scaled(rates: Rates, factor: float) -> Rates:
+    return [(parameters, rate * factor) for parameters, rate in rates]
+
+
+def _adapter_rates(network: Network, sensor: str, bands: int) -> Rates:
     patches, tuning = network.adapter_parameters(sensor)
     # Adam moves every weight alike, and neighbouring bands are alike, so their steps add up.
     return [(patches, PATCH_RATE / bands), (tuning, TUNING_RATE)]
@@ -105,11 +113,11 @@ class _Lessons:
         self._weights = np.array([sample.weight for sample in samples] or [1.0] * len(data.train))
         self._suites = np.array(["+".join(sample.images) for sample in samples] or [""] * len(data.train))
 
-    def losses(self, step: int, fusing: bool) -> Iterator[Tensor]:
-        network, seeds = self._network, [self._settings.seed, workers.rank(), fusing]
-        reusing = set(self._data.false_colour) != set(self._taught)
+    def losses(self, step: int, hardship: Hardship, fusing: bool) -> Iterator[Tensor]:
+        network, seeds = self._network, [self._settings.seed, workers.rank(), fusing + (hardship is SETTLED)]
+        reusing = "rgb" in self._data.false_colour and hardship is not HARSH
         number = step // (REUSES * REUSE_GAP) * REUSE_GAP + step % REUSE_GAP if reusing else step
-        views = self._views(np.random.default_rng([*seeds, 0, number]), fusing).to(network.device)
+        views = self._views(np.random.default_rng([*seeds, 0, number]), hardship, fusing).to(network.device)
         features = {
             sensor: self._frozen.encode(network.encoder(sensor), image, (sensor, fusing, number))
             for sensor, image in views.images.items()
@@ -118,7 +126,9 @@ class _Lessons:
         alone = [sensor for sensor in features if sensor in self._taught and sensor not in views.spoilt]
         choices = [features[sensor] for sensor in alone]
         if fusing and len(features) > 1:
-            choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(1 if self._data.has_masks else 2, len(alone))
+            choices += [fuse(network, features, views, _some(list(features), views, rng))] * max(
+                1 if self._data.has_masks else 2, len(alone)
+            )
         losses = self._outline_losses(choices, views, rng)
         if self._data.has_masks:
             losses += self._detection_losses(choices, features, views)
@@ -130,13 +140,13 @@ class _Lessons:
         if losses:
             yield torch.stack(losses).sum()
 
-    def _views(self, rng: np.random.Generator, spoiling: bool) -> Views:
+    def _views(self, rng: np.random.Generator, hardship: Hardship, spoiling: bool) -> Views:
         count, side = LARGE_CROPS if rng.random() < LARGE_SHARE else SMALL_CROPS
         suite = rng.choice(self._suites, p=self._weights / self._weights.sum())
         weights = self._weights * (self._suites == suite)
         chosen = rng.choice(len(weights), count, p=weights / weights.sum())
         crops = stack([random_crop(self._data.train[int(i)], side, rng) for i in chosen])
-        return degrade(crops, HARSH if self._data.has_masks else MILD, rng, spoiling)
+        return degrade(crops, hardship, rng, spoiling)
 
     def _detection_losses(self, choices: Sequence[Levels], features: dict[str, Levels], views: Views) -> list[Tensor]:
         detector, guess = self._network.detector, None

@@ -34,9 +34,7 @@ def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], 
         x0, y0, x1, y1 = np.round(box).clip(0, sample.side).astype(int)
         if x1 > x0 and y1 > y0:
             logits = _outline(network, sample, np.array([x0, y0, x1, y1], np.float64), false_colour)
-            won = (logits > 0) & (
-                areas[y0:y1, x0:x1] > logits.numel()
-            )  # A smaller box lies on top of a larger one.
+            won = (logits > 0) & (areas[y0:y1, x0:x1] > logits.numel())  # A smaller box lies on top of a larger one.
             ids[y0:y1, x0:x1][won], areas[y0:y1, x0:x1][won] = index + 1, logits.numel()
     return replace(sample, ids=ids)
 
