@@ -11,6 +11,8 @@ ENCODE = Part("encode", ("rgb",), 512)
 
 
 class Counting:
+    tiles_in_hand = 1
+
     def __init__(self, fingerprint="a"):
         self.fingerprint, self.runs = fingerprint, 0
 

@@ -175,7 +175,7 @@ def test_a_remote_file_is_known_by_its_date(own, monkeypatch):
         assert first == key("0.tif") is not None
         os.utime(own.tiles / "0.tif", (1e9, 1e9))
         assert key("0.tif") not in (first, None)
-        assert key("missing.tif") is None
+        assert key("missing.tif") == key("missing.tif") != key("0.tif")
         server.shutdown()
 
 

@@ -13,10 +13,10 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.inference.parts import Part, Runtime
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime
+from mmsam_geo.inference.visibility import share_seen
 from mmsam_geo.models.decoding import batches
 from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
-from mmsam_geo.pixels import Pixels
 from mmsam_geo.polygons.trace import fit_to_box, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.tiles import Tile, plan_tiles
@@ -73,7 +73,7 @@ class Engine:
                 image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
                 before_run()
                 features.append(self.runtime.run(Part("encode", (encoder,), tile.size), [image.values[None]]))
-                valid[sensor] = _share_valid(pixels)
+                valid[sensor] = share_seen(pixels, photo=sensor == "rgb" and len(self.encoders) > 1)
         heights = self.scene.read_physical("height", window.zoom_out(LOGIT))[0] if "height" in valid else None
         if len(valid) < 2:
             alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
@@ -111,11 +111,6 @@ class Engine:
         """One click could mean a tile, a roof or a block, unless the decoder knows buildings. SAM then offers three."""
         ambiguous = prompt.box is None and len(prompt.clicks) == 1 and not self.spec.tuned_decoder
         return 1 + int(scores[1:].argmax()) if ambiguous else 0
-
-
-def _share_valid(pixels: Pixels) -> NDArray[np.float32]:
-    rows = np.add.reduce([pixels.valid[start::LOGIT] for start in range(LOGIT)], dtype=np.float32)
-    return np.add.reduce([rows[:, start::LOGIT] for start in range(LOGIT)]) / LOGIT**2
 
 
 def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:

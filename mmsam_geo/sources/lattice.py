@@ -1,6 +1,7 @@
 """Rasters that share one pixel lattice are pasted together before they are resampled, which leaves no seams."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
@@ -9,11 +10,15 @@ from affine import Affine
 from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 from rasterio.enums import Resampling
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.warp import reproject
 from rasterio.windows import Window
 
 from mmsam_geo.sources.ground import ground_resolution, project
 from mmsam_geo.sources.stored import WHITE_8_BIT, WHITE_16_BIT, StoredRaster, Values
+
+# rasterio hides this warning about its own scratch arrays in a way that fails between threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=r"rasterio\.warp")
 
 ReadWindow = Callable[[StoredRaster, Window, tuple[int, int]], Values]
 

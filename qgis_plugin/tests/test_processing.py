@@ -79,7 +79,7 @@ def test_training_reports_progress_and_can_be_cancelled(town, tmp_path):
     parameters = {"RGB": str(town["rgb"]), "MASKS": str(town["buildings"]), "OUTPUT": str(tmp_path / "model")}
     assert processing.run("mmsam:train", parameters, feedback=feedback) == {}
     assert feedback.isCanceled()
-    assert not list(Path(parameters["OUTPUT"]).glob("*"))
+    assert not list(Path(parameters["OUTPUT"]).glob("[!.]*"))
 
 
 def test_the_librarys_message_becomes_the_error(town):

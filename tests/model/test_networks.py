@@ -1,0 +1,199 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mmsam_geo import InputError, Scene
+from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
+from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.torch_runtime import TorchRuntime
+from mmsam_geo.models.adapter import RGB_MEAN, RGB_STD, SensorEncoder
+from mmsam_geo.models.gate import Gate
+from mmsam_geo.models.network import Network
+from mmsam_geo.models.prompting import CELL, Prompt
+from mmsam_geo.models.spec import AdapterSpec, find_model
+from mmsam_geo.models.stock import fetch
+from mmsam_geo.scene.tiles import Tile
+
+BOX = np.array([300.0, 340, 420, 470])
+
+
+@cache
+def network(name):
+    return Network(find_model(name))
+
+
+@pytest.fixture(scope="module")
+def photo(town):
+    scene = Scene.open({"rgb": town.sources["rgb"]})
+    return torch.from_numpy(scene.read("rgb", Tile(0, 0).window(scene.grid)).values)[None]
+
+
+def standardised(photo):
+    return (photo - torch.tensor(RGB_MEAN).view(3, 1, 1)) / torch.tensor(RGB_STD).view(3, 1, 1)
+
+
+def own_logits(name, photo):
+    points, labels = map(torch.from_numpy, Prompt(BOX).tokens(find_model(name).is_sam1))
+    levels = network(name).encoder("rgb")(photo)
+    return network(name).decoder(levels, points[None], labels[None], torch.zeros(1, 2))[0][0]
+
+
+def trainable(module):
+    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+
+
+@torch.no_grad()
+def test_sam2_matches_transformers(photo):
+    from transformers import Sam2Model
+
+    boxes = torch.tensor(BOX).float()[None, None]
+    theirs = Sam2Model.from_pretrained(fetch("sam2.1-tiny"))(standardised(photo), input_boxes=boxes).pred_masks[0, 0]
+    torch.testing.assert_close(own_logits("sam2.1-tiny", photo)[1:], theirs, atol=0.01, rtol=0)
+
+
+@torch.no_grad()
+def test_sam1_matches_segment_anything(photo):
+    from segment_anything import SamPredictor
+
+    from mmsam_geo.models.sam1 import build_sam1
+
+    predictor = SamPredictor(build_sam1(fetch("sam-vit-b"), "sam-vit-b"))
+    predictor.set_torch_image(photo * 255, (1024, 1024))
+    theirs = torch.from_numpy(predictor.predict(box=BOX, multimask_output=False)[2][0])
+    torch.testing.assert_close(own_logits("sam-vit-b", photo)[0], theirs, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(("bands", "count"), [(1, 344_832), (4, 934_656), (6, 1_327_872), (48, 9_585_408)])
+def test_adapters_have_the_papers_parameter_counts(bands, count):
+    assert trainable(SensorEncoder(network("sam-vit-b").stock, AdapterSpec(bands))) == count
+
+
+def test_the_gate_has_the_papers_parameter_count():
+    assert trainable(Gate(*network("sam-vit-b").stock.channels, 2)) == 148_066
+
+
+@pytest.mark.parametrize("name", ["sam2.1-tiny", "sam-vit-b"])
+@pytest.mark.parametrize("tuning", ["lora", "adaptformer", "vpt"])
+def test_an_adapter_starts_as_false_colour_and_learns_without_touching_sam(name, tuning, photo):
+    mixing, image = torch.tensor([[1.0, 0], [0.5, 0.5], [0, 1]]), photo[:, :2, 300:396, 300:396]
+    adapted = SensorEncoder(network(name).stock, AdapterSpec(2, tuning), mixing)
+    levels = adapted(image)
+    if tuning != "vpt":  # Prompt tokens take some attention from the start.
+        expected = network(name).encoder("rgb")(torch.einsum("cb,nbhw->nchw", mixing, image))
+        # SAM 2 pads its patches with zeros, which are another grey for each colour.
+        assert torch.cosine_similarity(levels[-1], expected[-1]).mean() > 0.99
+    levels[-1].square().mean().backward()
+    assert any(p.grad is not None and p.grad.any() for p in adapted.encoder.blocks.parameters())
+    assert all(p.grad is None for p in network(name).stock.parameters())
+
+
+def trained_gate(sensors):
+    torch.manual_seed(0)
+    gate = Gate(8, sensors)
+    torch.nn.init.normal_(gate.output.weight)
+    return gate, list(torch.randn(sensors + 1, 1, 8, 6, 6))
+
+
+def test_where_a_sensor_is_void_the_other_decides_alone():
+    gate, (first, second, _) = trained_gate(2)
+    valid = torch.ones(1, 2, 6, 6)
+    valid[:, 0, :3] = 0
+    fused, weights = gate([0, 1], [first, second], valid)
+    torch.testing.assert_close(fused[..., :3, :], second[..., :3, :])
+    assert weights[:, 0, 3:].max() > 0.5
+
+
+def test_adding_and_training_a_sensor_leaves_the_others_fusion_as_it_was():
+    gate, features = trained_gate(2)
+    before, _ = gate([0, 1], features[:2], torch.ones(1, 2, 6, 6))
+    wider = gate.widened()
+    wider.freeze_all_but([2])
+    optimiser = torch.optim.Adam(wider.parameters(), 0.01)
+    for _ in range(20):
+        fused, weights = wider([0, 2], features[::2], torch.ones(1, 2, 6, 6))
+        (fused - features[2]).square().mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    assert weights[:, 1].mean() > 0.8
+    torch.testing.assert_close(wider([0, 1], features[:2], torch.ones(1, 2, 6, 6))[0], before)
+
+
+def test_the_compiled_graphs_agree_with_torch(photo, monkeypatch):
+    monkeypatch.setattr("mmsam_geo.inference.torch_runtime.mixed_precision", lambda device: nullcontext())
+    spec, image = find_model(None), photo[..., :512, :512].contiguous().numpy()
+    points, labels = Prompt(BOX).tokens(sam1=False)
+    results = []
+    for runtime in (OpenVinoRuntime(spec), TorchRuntime(spec, torch.device("cpu"))):
+        levels = runtime.run(Part("encode", ("rgb",), 512), [image])
+        logits, _ = runtime.run(Part("decode"), [*levels, points[None], labels[None], np.zeros((1, 2), np.float32)])
+        results.append([levels[-1].ravel(), logits.ravel()])
+    assert min(np.corrcoef(*pair)[0, 1] for pair in zip(*results, strict=True)) > 0.98  # One is in bfloat16.
+
+
+def test_waiting_tiles_are_batched_and_captured_with_the_same_results(photo, monkeypatch):
+    monkeypatch.setattr("mmsam_geo.inference.torch_runtime.CAPTURE_AFTER", 1)
+    runtime, part = TorchRuntime(find_model("sam2.1-tiny"), torch.device("cpu")), Part("encode", ("rgb",), 64)
+    images = [photo[..., start : start + 64, 300:364].contiguous().numpy() for start in range(100, 900, 64)]
+    alone = [runtime.run(part, [image])[-1] for image in images]
+    with ThreadPoolExecutor(runtime.tiles_in_hand) as pool:
+        together = list(pool.map(lambda image: runtime.run(part, [image])[-1], images))
+    assert part in runtime._captured
+    np.testing.assert_allclose(together, alone, atol=0.15)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from([32, 64]), *[st.floats(0, 1)] * 4)
+def test_a_window_holds_its_box_and_stays_in_the_tile(cells, a, b, c, d):
+    box = np.sort([[a, b], [c, d]], 0).ravel() * cells * CELL
+    column, row, side = Prompt(box).window(cells)
+    corner = np.array([column, row])
+    assert (corner >= 0).all() and (corner + side <= cells).all()
+    assert (corner * CELL <= box[:2]).all() and ((corner + side) * CELL >= box[2:]).all()
+
+
+def test_a_saved_model_loads_whole(tmp_path):
+    original = network("buildings")
+    original.save(tmp_path, {})
+    loaded = Network(find_model(tmp_path))
+    assert loaded.spec.adapters == original.spec.adapters and loaded.spec.finds == original.spec.finds
+    torch.testing.assert_close(loaded.snapshot(), original.snapshot(), atol=0, rtol=0)
+
+
+def edit(folder, **changes):
+    (folder / "model.json").write_text(json.dumps(json.loads((folder / "model.json").read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "weights.safetensors").unlink(), "not a model"),
+        (lambda folder: (folder / "weights.safetensors").write_bytes(b"\x10" * 100), "weights.safetensors: damaged"),
+        (lambda folder: (folder / "model.json").write_text("{"), "model.json: damaged"),
+        (lambda folder: edit(folder, format=2), "newer release"),
+        (lambda folder: edit(folder, backbone="other"), "unknown backbone"),
+        (lambda folder: edit(folder, adapters={"height": {"bands": 2}}), "not those of this model"),
+    ],
+)
+def test_a_damaged_model_folder_is_named(tmp_path, damage, message):
+    folder = shutil.copytree(find_model("mask-free").folder, tmp_path / "my model")
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        Network(find_model(folder))
+
+
+def test_sam_loads_from_a_local_folder(tmp_path, monkeypatch):
+    downloaded = fetch("sam2.1-tiny")
+    monkeypatch.setenv("MMSAM_GEO_SAM", str(tmp_path))
+    with pytest.raises(InputError, match=r"save config\.json and model\.safetensors"):
+        fetch("sam2.1-tiny")
+    shutil.copytree(downloaded, tmp_path / "sam2.1-tiny")
+    assert fetch("sam2.1-tiny") == tmp_path / "sam2.1-tiny"
+    assert Network(find_model("sam2.1-tiny")).stock.channels == (32, 64, 256)

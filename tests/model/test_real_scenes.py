@@ -1,0 +1,37 @@
+"""The shipped models on real places that they have not trained on. The floors lie about a point under their scores."""
+
+import pytest
+
+from mmsam_geo import segment_tiles
+from mmsam_geo.evaluation import score_layer
+
+
+def score(data, scene, sources, boxes="boxes.gpkg", **options):
+    folder = data / "scenes" / scene
+    sources = {sensor: folder / name for sensor, name in sources.items()}
+    return score_layer(segment_tiles(sources, boxes and folder / boxes, **options), folder / "buildings.gpkg")
+
+
+def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
+    rgb, height = {"rgb": "rgb.tif"}, {"height": "height.tif"}
+    scores = [score(data, "beziers-centre", s, model="mask-free").building_iou for s in (rgb, height, rgb | height)]
+    assert scores[1] > 71 and scores[2] > max(79, scores[0] + 1)
+
+
+@pytest.mark.parametrize(
+    ("scene", "sources", "boxes", "floor"),
+    [
+        ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 81.5),
+        ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 79),
+        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 79),
+        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 86),
+        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 85),
+    ],
+)
+def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
+    assert score(data, scene, sources, boxes, crs="EPSG:2154").building_iou > floor
+
+
+def test_the_default_model_finds_buildings_in_a_point_cloud(data):
+    found = score(data, "dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, None, crs="EPSG:2154")
+    assert found.pooled_iou > 74 and found.object_f1 > 70
