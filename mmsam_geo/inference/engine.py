@@ -19,6 +19,7 @@ from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.polygons.trace import fit_to_box, trace
 from mmsam_geo.scene import Scene
+from mmsam_geo.scene.grid import FINEST
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 
 BATCH = 4
@@ -58,8 +59,11 @@ class Engine:
         if quality not in ZOOMS:
             raise InputError(f"{quality}: not a quality. Choose {' or '.join(ZOOMS)}.")
         self.scene, self.spec = scene, spec
-        shape = np.ceil(np.multiply(scene.grid.shape.yx, ZOOMS[quality])).astype(int).tolist()
-        self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / ZOOMS[quality]), scene.grid.crs)
+        # Zooming helps only while the data has detail to show, and while a house still fits the model.
+        finest = max(FINEST, min(source.resolution for source in scene.sources.values()) / ZOOMS[quality])
+        zoom = float(np.clip(scene.resolution / finest, 1, ZOOMS[quality]))
+        shape = np.ceil(np.multiply(scene.grid.shape.yx, zoom)).astype(int).tolist()
+        self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / zoom), scene.grid.crs)
         self.encoders = route(spec, scene.sensors)
         self.runtime = runtime or open_runtime(spec)
 

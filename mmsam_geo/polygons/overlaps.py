@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 
 from mmsam_geo.polygons.slivers import without_slivers
+from mmsam_geo.polygons.trace import offset
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
@@ -30,7 +31,7 @@ def separate(
     for loser, winners in _winners(shapes, scores).items():
         rest = shapes[loser]
         for winner in sorted(winners, key=shapely.to_wkb):
-            rest = shapely.difference(rest, winner.buffer(CLEARANCE, join_style="mitre"))
+            rest = shapely.difference(rest, offset(winner, CLEARANCE))
         half_width = shapely.area(shapes[loser]) / shapely.length(shapes[loser])
         results[loser] = without_slivers(rest, min(LEAST_WIDTH, half_width)) or shapes[loser]
     return results

@@ -5,7 +5,7 @@ import shapely
 
 from mmsam_geo.polygons.corners import fitted_axis, vertices
 from mmsam_geo.polygons.slivers import without_slivers
-from mmsam_geo.polygons.trace import main_parts
+from mmsam_geo.polygons.trace import main_parts, repaired
 from mmsam_geo.polygons.walls import Points, as_pairs, as_points, find_walls, main_axis, started_at
 
 WALL_PRICE = 2.5
@@ -24,12 +24,12 @@ def regularise(shape: shapely.MultiPolygon | None, resolution: float) -> shapely
     outline = shapely.transform(shape, lambda xy: (xy - origin) / resolution)
     for price in (WALL_PRICE, WALL_PRICE / 4, WALL_PRICE / 16):
         parts = [_redraw(part, price) for part in shapely.get_parts(outline)]
-        drawn = _valid(shapely.transform(shapely.multipolygons(parts), lambda xy: xy * resolution + origin))
+        drawn = repaired(shapely.transform(shapely.multipolygons(parts), lambda xy: xy * resolution + origin))
         footprint = without_slivers(drawn, LEAST_WIDTH * resolution)
         if footprint and _iou(footprint, shape) >= LEAST_IOU:
             return footprint
     simple = shape.simplify(resolution / 2)
-    return main_parts(_valid(simple if _iou(simple, shape) >= LEAST_IOU else shape))
+    return main_parts(repaired(simple if _iou(simple, shape) >= LEAST_IOU else shape))
 
 
 def _redraw(part: shapely.Polygon, price: float) -> shapely.Polygon:
@@ -58,10 +58,6 @@ def _rectangle(ring: Points, axis: complex) -> Points:
     turned = shapely.Polygon(as_pairs(ring / axis))
     box, centre = turned.envelope, as_points(turned.centroid)
     return (centre + (as_points(box) - as_points(box.centroid)) * (turned.area / box.area) ** 0.5) * axis
-
-
-def _valid(shape: shapely.Geometry) -> shapely.Geometry:
-    return shape if shape.is_valid else shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
 
 def _iou(first: shapely.Geometry, second: shapely.Geometry) -> float:

@@ -2,7 +2,7 @@
 
 import shapely
 
-from mmsam_geo.polygons.trace import main_parts
+from mmsam_geo.polygons.trace import main_parts, offset, repaired
 
 NOISE = 1e-4
 """In metres. Overlays leave vertices this close to a straight line."""
@@ -10,5 +10,5 @@ NOISE = 1e-4
 
 def without_slivers(shape: shapely.Geometry, width: float) -> shapely.MultiPolygon | None:
     """The shape without specks, and without spikes and strips narrower than `width`. It never grows."""
-    opened = shape.buffer(-width / 2, join_style="mitre").buffer(width / 2 + NOISE / 10, join_style="mitre")
-    return main_parts(shape if opened.covers(shape) else (shape & opened).simplify(NOISE))
+    opened = offset(offset(shape, -width / 2), width / 2 + NOISE / 10)
+    return main_parts(shape if opened.covers(shape) else repaired((shape & opened).simplify(NOISE)))

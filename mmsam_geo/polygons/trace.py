@@ -27,15 +27,23 @@ def trace(logits: NDArray[np.float32], transform: Affine) -> shapely.MultiPolygo
         placed = points @ matrix[:2] + matrix[2]
         shell, *holes = (placed[start:end] for start, end in pairwise(offsets))
         parts.append(shapely.Polygon(shell, [hole for hole in holes if shapely.Polygon(hole).area >= least_hole]))
-    shape = shapely.make_valid(shapely.MultiPolygon(parts), method="structure", keep_collapsed=False)
-    return main_parts(shape)
+    return main_parts(repaired(shapely.MultiPolygon(parts)))
 
 
 def fit_to_box(shape: shapely.MultiPolygon, box: shapely.Polygon, pixel: float) -> shapely.MultiPolygon | None:
     """The shape within the box. A box that hugs it on every side is taken as tight, and the shape grows to meet it."""
     gaps = np.subtract(shape.bounds, box.bounds) * [1, 1, -1, -1] / pixel
     growth = float(np.clip(np.median(gaps), 0, MOST_GROWTH)) if gaps.max() < HUGGING else 0
-    return main_parts((shape.buffer(growth * pixel, join_style="mitre", mitre_limit=2) if growth else shape) & box)
+    return main_parts((offset(shape, growth * pixel, 2) if growth else shape) & box)
+
+
+def offset(shape: shapely.Geometry, distance: float, mitre_limit: float = 5) -> shapely.Geometry:
+    """A buffer that keeps corners. GEOS can return an invalid one, on which the next overlay would fail."""
+    return repaired(shape.buffer(distance, join_style="mitre", mitre_limit=mitre_limit))
+
+
+def repaired(shape: shapely.Geometry) -> shapely.Geometry:
+    return shape if shape.is_valid else shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
 
 def main_parts(shape: shapely.Geometry) -> shapely.MultiPolygon | None:
