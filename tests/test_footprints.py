@@ -4,17 +4,33 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from shapely import affinity
 
 from mmsam_geo.polygons.footprints import finish, regularise, separate
-from mmsam_geo.polygons.trace import trace
+from mmsam_geo.polygons.trace import offset, trace
 
 PIXEL = 0.2
-seeded = settings(derandomize=True, deadline=None, max_examples=40)
-turns, seeds = st.floats(0, 360), st.integers(0, 10_000)
+turns, seeds = (0.0, 360.0), (0, 10_000)
+
+
+def given(*ranges):
+    """Run the test on 40 draws: from a list, or between two bounds. Hypothesis's draws change with the source code."""
+
+    def draw(rng, span):
+        if isinstance(span, list):
+            return span[rng.integers(len(span))]
+        return int(rng.integers(*span)) if isinstance(span[0], int) else rng.uniform(*span)
+
+    def decorate(test):
+        def run():
+            rng = np.random.default_rng(0)
+            for _ in range(40):
+                test(*(draw(rng, span) for span in ranges))
+
+        return run
+
+    return decorate
 
 
 def box(*bounds):
@@ -52,34 +68,29 @@ def assert_square(truth, turn, corners):
     assert iou(footprint, truth) > iou(outline, truth) - 0.005
 
 
-@seeded
-@given(st.floats(5, 60), st.floats(5, 25), turns)
+@given((5.0, 60.0), (5.0, 25.0), turns)
 def test_a_rectangle_gets_its_four_corners_back(length, width, turn):
     assert_square(box(0, 0, length, width), turn, 4)
 
 
-@seeded
-@given(st.floats(4, 15), st.floats(4, 15), st.floats(5, 10), turns)
+@given((4.0, 15.0), (4.0, 15.0), (5.0, 10.0), turns)
 def test_an_l_shape_gets_six_square_corners(first, second, width, turn):
     assert_square(box(0, 0, width + first, width) | box(0, 0, width, width + second), turn, 6)
 
 
-@seeded
-@given(st.floats(4, 15), turns)
+@given((4.0, 15.0), turns)
 def test_a_courtyard_is_kept_and_squared(side, turn):
     assert_square(box(0, 0, 30, 28) - box(7, 6, 7 + side, 6 + side), turn, 8)
 
 
-@seeded
-@given(st.floats(50, 75), turns)
+@given((50.0, 75.0), turns)
 def test_an_oblique_wall_keeps_its_angle(angle, turn):
     truth = shapely.Polygon([(0, 0), (30, 0), (30 - 14 / np.tan(np.radians(angle)), 14), (0, 14)])
     footprint = regularise(traced(affinity.rotate(truth, turn)), PIXEL)
     assert sorted(bends(footprint)) == pytest.approx([angle, 90, 90, 180 - angle], abs=4)
 
 
-@seeded
-@given(st.floats(3, 40))
+@given((3.0, 40.0))
 def test_a_tank_stays_round(radius):
     truth = shapely.Point(0, 0).buffer(radius, 64)
     footprint = regularise(traced(truth), PIXEL)
@@ -87,8 +98,7 @@ def test_a_tank_stays_round(radius):
     assert footprint.hausdorff_distance(truth) < 1.5 * PIXEL
 
 
-@seeded
-@given(st.floats(8, 25), st.booleans(), turns)
+@given((8.0, 25.0), [False, True], turns)
 def test_a_stadium_and_an_oval_keep_their_curves(radius, oval, turn):
     stadium = shapely.LineString([(0, 0), (30, 0)]).buffer(radius, 64)
     truth = affinity.rotate(affinity.scale(shapely.Point(0, 0).buffer(radius, 64), 1.5) if oval else stadium, turn)
@@ -102,8 +112,7 @@ def test_a_sliver_goes():
     assert footprint.hausdorff_distance(box(0, 0, 12, 9)) < PIXEL
 
 
-@seeded
-@given(seeds, turns, st.integers(1, 50))
+@given(seeds, turns, (1, 50))
 def test_place_rotation_and_ring_start_change_nothing(seed, turn, start):
     outline = blob(seed, 3)
     move = Affine.translation(700_000, 6_200_000) @ Affine.rotation(turn)
@@ -112,8 +121,7 @@ def test_place_rotation_and_ring_start_change_nothing(seed, turn, start):
     assert iou(affinity.affine_transform(moved, (~move).to_shapely()), regularise(outline, PIXEL)) > 0.999
 
 
-@seeded
-@given(seeds, st.sampled_from([0.3, 1, 3]), st.sampled_from([0.02, PIXEL, 2, 50]))
+@given(seeds, [0.3, 1, 3], [0.02, PIXEL, 2, 50])
 def test_any_outline_gives_a_valid_footprint_close_to_it(seed, smoothing, resolution):
     outline = blob(seed, smoothing)
     footprint = regularise(outline, resolution)
@@ -169,7 +177,6 @@ def crowd(seed):
     return shapes, rng.choice([0.5, 0.7, 0.9], 16)
 
 
-@seeded
 @given(seeds)
 def test_neighbours_end_valid_and_apart(seed):
     shapes, scores = crowd(seed)
@@ -179,10 +186,15 @@ def test_neighbours_end_valid_and_apart(seed):
     assert iou(shapely.union_all(results), shapely.union_all(shapes)) > 0.98
 
 
-@seeded
 @given(seeds)
 def test_a_result_depends_only_on_direct_neighbours_in_any_order(seed):
     shapes, scores = crowd(seed)
     own = seed % len(shapes)
     near = [index for index in np.random.default_rng(seed).permutation(16) if shapes[index].intersects(shapes[own])]
     assert separate([shapes[index] for index in near], scores[near])[near.index(own)] == separate(shapes, scores)[own]
+
+
+def test_an_offset_is_valid_even_where_the_buffer_is_not(monkeypatch):
+    bow_tie = shapely.Polygon([(0, 0), (2, 2), (2, 0), (0, 2)])
+    monkeypatch.setattr(shapely, "buffer", lambda *arguments, **options: bow_tie)
+    assert (offset(shapely.box(0, 0, 2, 2), 1) & shapely.box(0, 0, 2, 2)).area == pytest.approx(2)

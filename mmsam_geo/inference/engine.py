@@ -60,8 +60,8 @@ class Engine:
             raise InputError(f"{quality}: not a quality. Choose {' or '.join(ZOOMS)}.")
         self.scene, self.spec = scene, spec
         # Zooming helps only while the data has detail to show, and while a house still fits the model.
-        finest = max(FINEST, min(source.resolution for source in scene.sources.values()) / ZOOMS[quality])
-        zoom = float(np.clip(scene.resolution / finest, 1, ZOOMS[quality]))
+        detailed = min(source.resolution for source in scene.sources.values()) < 1.1 * scene.resolution
+        zoom = float(np.clip(scene.resolution / FINEST, 1, ZOOMS[quality])) if detailed else 1.0
         shape = np.ceil(np.multiply(scene.grid.shape.yx, zoom)).astype(int).tolist()
         self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / zoom), scene.grid.crs)
         self.encoders = route(spec, scene.sensors)

@@ -1,12 +1,14 @@
 """Compiled graphs on the CPU. Once they are in the cache, neither torch nor transformers is imported."""
 
 import logging
+import mmap
 import os
 import shutil
 import sys
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,10 +79,15 @@ class OpenVinoRuntime:
         for _ in range(2):
             folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part))
             for path in folder.glob("*.blob"):
-                content = np.fromfile(path, np.uint8)
-                if xxhash.xxh3_64_hexdigest(content.data) == path.stem:
-                    blob = openvino.Tensor(content, shared_memory=True)
-                    return self._core.import_model(blob, "CPU", self._settings(part)), blob
+                with path.open("rb") as file, suppress(ValueError):  # An empty file cannot be mapped.
+                    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                    if xxhash.xxh3_64_hexdigest(content) == path.stem:
+                        blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
+                        compiled = self._core.import_model(blob, "CPU", self._settings(part))
+                        if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
+                            content.madvise(mmap.MADV_DONTNEED)
+                        return compiled, blob
+                    content.close()
             shutil.rmtree(folder, ignore_errors=True)
         raise InputError(
             f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."

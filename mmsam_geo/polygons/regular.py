@@ -28,8 +28,8 @@ def regularise(shape: shapely.MultiPolygon | None, resolution: float) -> shapely
         footprint = without_slivers(drawn, LEAST_WIDTH * resolution)
         if footprint and _iou(footprint, shape) >= LEAST_IOU:
             return footprint
-    simple = shape.simplify(resolution / 2)
-    return main_parts(repaired(simple if _iou(simple, shape) >= LEAST_IOU else shape))
+    simple = main_parts(repaired(shape.simplify(resolution / 2)))
+    return simple if simple and _iou(simple, shape) >= LEAST_IOU else shape
 
 
 def _redraw(part: shapely.Polygon, price: float) -> shapely.Polygon:
