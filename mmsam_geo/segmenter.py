@@ -118,7 +118,7 @@ class Segmenter:
         for embedding in self._tiles.embeddings():
             tile, cells = embedding.tile, embedding.tile.size // CELL
             if tile.scale == 1 and embedding.valid:
-                seen = np.max(list(embedding.valid.values()), 0).reshape(cells, 4, cells, 4).any((1, 3))
+                seen = embedding.seen.reshape(cells, 4, cells, 4).any((1, 3))
                 local = np.argwhere(seen)
                 placed = local + np.array([tile.y, tile.x]) // CELL - corner[::-1]
                 inside = ((placed >= 0) & (placed < size[::-1])).all(1)

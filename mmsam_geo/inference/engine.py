@@ -40,6 +40,11 @@ class Embedding:
     heights: NDArray[np.float32] | None = None
     """Metres above ground in each 4 px, where the scene has heights."""
 
+    @property
+    def seen(self) -> NDArray[np.bool_]:
+        """Where, in each 4 px, any sensor has data."""
+        return np.max(list(self.valid.values()), 0) > 0
+
 
 @dataclass(frozen=True)
 class Outline:

@@ -55,12 +55,11 @@ def search_tile(engine: Engine, embedding: Embedding) -> list[Sighting]:
         return []
     tile = embedding.tile
     [logits] = engine.runtime.run(Part("detect"), embedding.levels)
-    seen = np.max(list(embedding.valid.values()), 0) > 0
     own = own_square(engine.grid, tile)
     origin = np.array([tile.x, tile.y] * 2)
     proposals = [
         proposal
-        for proposal in propose(np.where(seen, logits[0], -1))
+        for proposal in propose(np.where(embedding.seen, logits[0], -1))
         if proposal.confidence >= LEAST_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
     ]
     outlines = engine.outline(embedding, [Prompt(proposal.box + origin) for proposal in proposals])
