@@ -19,8 +19,8 @@ CHANNELS = (1550, 1064, 532)  # nanometres, in the order of Optech's Titan
 
 
 def lidar(world: World, folder: Path, rng: Generator) -> Path:
-    """Coloured LAZ of 10 pulses per square metre."""
-    _scan(world, rng, density=10, wavelength=1064, coloured=True).write(folder / "lidar.laz")
+    """Coloured LAZ."""
+    _scan(world, rng, density=world.survey.pulses, wavelength=1064, coloured=True).write(folder / "lidar.laz")
     return folder / "lidar.laz"
 
 
@@ -50,6 +50,8 @@ def _scan(world: World, rng: Generator, density: float, wavelength: int, coloure
     height = np.where(second, world.under_leaves[at], world.height[at])
     beneath = world.under_leaves[at][: len(leafy)]
     height[: len(leafy)] = np.maximum(height[: len(leafy)] - leafy * rng.exponential(0.35, len(leafy)), beneath)
+    if world.survey.gaps:
+        height = np.where(rng.random(len(height)) < world.survey.gaps * (height > 5), world.under_leaves[at], height)
     classes = np.where(height == 0, GROUND, UNCLASSIFIED)
     noise = rng.choice(len(height), len(height) // 5000 + 2, replace=False)
     classes[noise] = np.resize([LOW_NOISE, HIGH_NOISE], len(noise))

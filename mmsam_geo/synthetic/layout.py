@@ -16,9 +16,9 @@ WHITE = np.full(3, 0.85, np.float32)
 GLASS = np.array([0.12, 0.15, 0.19], np.float32)
 
 
-def plan_town(size: float, rng: Generator) -> Plan:
+def plan_town(planner: "Planner", size: float) -> Plan:
     """A town `size` metres a side. Every building lies wholly inside it."""
-    planner = _Planner(size, rng)
+    rng = planner.rng
     x, y = rng.uniform(-6, 6, 2)
     centre = Rectangle(x, y, rng.uniform(58, 76), rng.uniform(50, 56), rng.uniform(0, np.pi))
     street = rng.uniform(8.5, 10.5)
@@ -30,18 +30,21 @@ def plan_town(size: float, rng: Generator) -> Plan:
     blocks = [block for block in blocks if block.grown(street).polygon.intersects(planner.extent)]
     for block in blocks:
         planner.streets(block, street)
-    uses = [planner.housing, planner.flats, planner.industry, planner.terraces, planner.park]
-    for rank, block in enumerate(blocks):
-        uses[rank if rank < 4 else rng.choice(5, p=[0.68, 0.04, 0.06, 0.12, 0.1])](block)
+    planner.fill(blocks)
     return planner.plan
 
 
-class _Planner:
+class Planner:
     def __init__(self, size: float, rng: Generator) -> None:
         self.plan, self.rng = Plan(), rng
         self.extent = shapely.box(-size / 2 + 2, -size / 2 + 2, size / 2 - 2, size / 2 - 2)
         self.tile_share, self.leafiness = rng.uniform(0.35, 0.95), rng.uniform(1, 2.6)
         self.asphalt, self.kerb = pick_colour("asphalt", rng), pick_colour("paving", rng)
+
+    def fill(self, blocks: Sequence[Rectangle]) -> None:
+        uses = [self.housing, self.flats, self.industry, self.terraces, self.park]
+        for rank, block in enumerate(blocks):
+            uses[rank if rank < 4 else self.rng.choice(5, p=[0.68, 0.04, 0.06, 0.12, 0.1])](block)
 
     def streets(self, block: Rectangle, street: float) -> None:
         self.plan.solids += [
@@ -54,11 +57,11 @@ class _Planner:
                 self._car(block.part(along, self.rng.choice([-1, 1]) * (block.width / 2 + 2.4), 0, 0))
 
     def housing(self, block: Rectangle) -> None:
-        for row in _rows(block):
+        for row in rows(block):
             self._detached_row(row)
 
     def terraces(self, block: Rectangle) -> None:
-        row, opposite = _rows(block)
+        row, opposite = rows(block)
         depth = self.rng.uniform(8.5, 11)
         for lot in self._lots(row, 7.5):
             self._garden(lot)
@@ -165,7 +168,7 @@ class _Planner:
             self.plan.buildings.append((kind, footprint))
 
 
-def _rows(block: Rectangle) -> list[Rectangle]:
+def rows(block: Rectangle) -> list[Rectangle]:
     """The two halves of a block, each turned to face its street."""
     halves = ((-1, 0), (1, np.pi))
     return [block.part(0, side * block.width / 4, block.length, block.width / 2, turn) for side, turn in halves]

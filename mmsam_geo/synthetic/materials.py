@@ -27,6 +27,9 @@ MATERIALS = {
     "slate": Material(("565a62", "666970", "484b52", "767472"), (0.13, 0.16), -10, 0.035),
     "felt": Material(("8f8d88", "a9a69e", "636364", "c2c0b8"), (0.2, 0.24), -15, 0.03),
     "metal": Material(("c5c9cc", "a5adb4", "dcdcd8", "7f93a3"), (0.32, 0.45), -5, 0.012),
+    "panel": Material(("3a4a66", "56657d", "2c3445", "6f7f96", "454f60"), (0.08, 0.1), -12, 0.015),
+    "court": Material(("a5533f", "3f6b4a", "3d5f9a", "2f4a38", "6f6f72", "b9694a", "4d7d45"), (0.15, 0.2), -20, 0.015),
+    "sand": Material(("d2c3a2", "c2ad88", "b8b2a6", "e0d8c4", "a07c5c"), (0.4, 0.5), -14, 0.04),
 }
 CODES = {name: code for code, name in enumerate(MATERIALS)}
 

@@ -20,8 +20,8 @@ WAVELENGTHS = np.linspace(380, 1050, 48)
 
 
 def rgb(world: World, folder: Path, rng: Generator) -> Path:
-    """An 8-bit true orthophoto at 0.2 m."""
-    return _write(folder / "rgb.tif", _photograph(world.colour * illumination(world), rng), world.grid)
+    """An 8-bit orthophoto at 0.2 m."""
+    return _write(folder / "rgb.tif", _photograph(_leaning(world.colour * illumination(world), world), rng), world.grid)
 
 
 def nir(world: World, folder: Path, rng: Generator) -> Path:
@@ -79,6 +79,21 @@ def hsi(world: World, folder: Path, rng: Generator) -> Path:
         for band, wavelength in enumerate(WAVELENGTHS, 1):
             file.update_tags(band, wavelength=f"{wavelength:.1f}", wavelength_units="Nanometers")
     return path
+
+
+def _leaning(image: NDArray, world: World) -> NDArray:
+    """Seen from off the vertical: what is high moves aside, and shows the wall beneath it."""
+    lean, seen = np.array(world.survey.lean) / PIXEL, image.copy()
+    speed = np.abs(lean).max()
+    for step in range(1, int(world.height.max() * speed) + 1):
+        rows, columns = np.nonzero(world.height >= step / speed)
+        is_wall = (world.under_leaves[rows, columns] >= (step + 1) / speed)[None]
+        down, right = np.rint(lean * step / speed).astype(int)
+        landing = (rows + down).clip(0, len(world.height) - 1), (columns + right).clip(0, len(world.height) - 1)
+        seen[:, *landing] = np.where(
+            is_wall, 0.3 + 0.5 * np.cos(np.arctan2(*lean) - world.sun_azimuth) ** 2, image[:, rows, columns]
+        )
+    return seen
 
 
 def _photograph(brightness: NDArray, rng: Generator) -> NDArray[np.uint8]:

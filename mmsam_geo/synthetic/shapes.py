@@ -7,7 +7,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-Roof = Literal["flat", "gabled", "hipped", "round"]
+Roof = Literal["flat", "gabled", "hipped", "lean-to", "round", "ragged"]
+"""The last two are also outlines: a disc, and a blob within the base."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Solid:
     eaves: float = 0  # metres above ground
     roof: Roof = "flat"
     pitch: float = 0  # rise over run
+    ribs: tuple[float, float] = (0, 0)  # metres between dark lines, along and across; 0 for none
 
     @property
     def polygon(self) -> shapely.Polygon:
@@ -61,6 +63,7 @@ class Tree:
     y: float
     radius: float
     height: float
+    dense: bool = False  # clipped or evergreen: a smooth crown
 
 
 @dataclass

@@ -13,8 +13,9 @@ from numpy.random import Generator
 from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.vectors import write_buildings
 from mmsam_geo.synthetic import clouds, rasters
-from mmsam_geo.synthetic.layout import plan_town
-from mmsam_geo.synthetic.world import CRS, World
+from mmsam_geo.synthetic.layout import Planner, plan_town
+from mmsam_geo.synthetic.regions import RegionalPlanner
+from mmsam_geo.synthetic.world import CRS, Survey, World
 
 SENSORS: dict[str, Callable[[World, Path, Generator], Path | list[Path]]] = {
     "rgb": rasters.rgb,
@@ -39,9 +40,17 @@ class Town:
 
 
 def make_town(
-    folder: str | os.PathLike[str], seed: int = 0, size: float = 200.0, sensors: Sequence[str] = ("rgb", "dsm")
+    folder: str | os.PathLike[str],
+    seed: int = 0,
+    size: float = 200.0,
+    sensors: Sequence[str] = ("rgb", "dsm"),
+    varied: bool = False,
 ) -> Town:
-    """Write a town `size` metres a side into `folder`. A seed gives the same town whichever sensors record it."""
+    """Write a town `size` metres a side into `folder`. A seed gives the same town whichever sensors record it.
+
+    A `varied` town is for training: the seed also draws its climate, its styles of building, things that look like
+    buildings and are not, the lean of its photo and the density of its LiDAR.
+    """
     if unknown := [name for name in sensors if name not in SENSORS]:
         raise InputError(f"The synthetic town has no sensor {unknown[0]}. Choose from {', '.join(SENSORS)}.")
     if not SMALLEST <= size <= LARGEST:
@@ -52,8 +61,8 @@ def make_town(
     except OSError as error:
         raise InputError(f"{folder}: cannot make this folder ({error.strerror}). Choose another.") from error
     rng = np.random.default_rng(seed)
-    plan = plan_town(size, rng)
-    world = World(plan, size, rng)
+    plan = plan_town((RegionalPlanner if varied else Planner)(size, rng), size)
+    world = World(plan, size, rng, Survey.drawn(rng) if varied else Survey())
 
     truth = gpd.GeoDataFrame(plan.buildings, columns=["kind", "geometry"], crs=CRS)
     truth.insert(0, "building_id", truth.index + 1)

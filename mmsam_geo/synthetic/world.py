@@ -1,5 +1,7 @@
 """The plan painted onto a fine grid: the truth that every sensor samples."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from affine import Affine
 from numpy.random import Generator
@@ -16,16 +18,36 @@ CRS, WEST, NORTH = "EPSG:32631", 690_000, 4_850_000
 Patch = tuple[slice, slice]
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The conditions under which the town is recorded."""
+
+    sun_elevations: tuple[float, float] = (42, 62)
+    lean: tuple[float, float] = (0, 0)
+    """How far south and east a point moves in the photo, for each metre of its height."""
+    pulses: float = 10
+    """For each square metre."""
+    gaps: float = 0
+    """The share of pulses that pass clean through a tall crown."""
+    texture: float = 1
+
+    @staticmethod
+    def drawn(rng: Generator) -> "Survey":
+        south, east = rng.normal(0, 0.09, 2) * (rng.random() < 0.7)
+        pulses = float(np.exp(rng.uniform(np.log(3), np.log(22))))
+        return Survey((25, 70), (south, east), pulses, rng.uniform(0, 0.25), rng.uniform(1, 2))
+
+
 class World:
     """Arrays of (rows, columns) on `grid`; `colour` has three bands before those."""
 
-    def __init__(self, plan: Plan, size: float, rng: Generator) -> None:
-        side = round(size / PIXEL)
+    def __init__(self, plan: Plan, size: float, rng: Generator, survey: Survey) -> None:
+        side, self.survey = round(size / PIXEL), survey
         self._rng, self._shape = rng, (side, side)
         self._east = ((np.arange(side) + 0.5 - side / 2) * PIXEL).astype(np.float32)
         self.grid = GeoBox(self._shape, Affine(PIXEL, 0, WEST, 0, -PIXEL, NORTH), CRS)
         self.centre = WEST + side * PIXEL / 2, NORTH - side * PIXEL / 2
-        self.sun_azimuth, self.sun_elevation = np.radians([rng.uniform(125, 235), rng.uniform(42, 62)])
+        self.sun_azimuth, self.sun_elevation = np.radians([rng.uniform(125, 235), rng.uniform(*survey.sun_elevations)])
 
         tilt = rng.uniform(0.02, 0.05, 2) * rng.choice([-1, 1], 2)
         slope = tilt[0] * self._east + tilt[1] * self._east[:, None]
@@ -68,7 +90,12 @@ class World:
         if solid.roof == "round":
             inset = base.width / 2 - np.hypot(x, y)
         top, tone = np.full(inset.shape, solid.eaves, np.float32), np.ones(inset.shape, np.float32)
-        if solid.material == "leaves":
+        if solid.roof == "ragged":
+            reach = np.hypot(along / base.length, across / base.width) / self._lobes(np.arctan2(across, along), 0.12)
+            inset = np.minimum(inset, (0.4 - reach) * base.width)
+        elif solid.roof == "lean-to":
+            top = top + solid.pitch * (across + base.width / 2)
+        elif solid.material == "leaves":
             inset, top = inset + 0.15 * self._foliage[patch], top + 0.15 * self._foliage[patch]
         elif solid.roof != "flat":
             top = top + solid.pitch * (from_side if solid.roof == "gabled" else inset)
@@ -76,6 +103,9 @@ class World:
             tone += 0.025 * np.sin(down_slope * 7) + 0.14 * (from_side > base.width / 2 - PIXEL)  # courses, ridge
         elif solid.material == "felt":
             tone += 0.2 * (inset < 0.35)  # coping
+        for spacing, distance in zip(solid.ribs, (along, across), strict=True):
+            if spacing:
+                tone *= 1 + 0.12 * np.tanh(2 + 3 * np.sin(2 * np.pi * distance / spacing))
         self._paint(patch, inset, top, solid.material, solid.colour[:, None, None] * tone)
 
     def _paint_tree(self, tree: Tree) -> None:
@@ -83,12 +113,16 @@ class World:
         patch, x, y = self._patch(tree.x - reach, tree.y - reach, tree.x + reach, tree.y + reach)
         if min(x.size, y.size) < 2:
             return
-        foliage, bearing = self._foliage[patch], np.arctan2(y - tree.y, x - tree.x)
-        lobes = sum(0.06 * np.sin(count * bearing + self._rng.uniform(0, 7)) for count in (2, 3, 5))
-        inset = tree.radius * (1 + lobes) + 0.25 * foliage - np.hypot(x - tree.x, y - tree.y)
+        foliage = self._foliage[patch] * (0.3 if tree.dense else self.survey.texture)
+        lobes = self._lobes(np.arctan2(y - tree.y, x - tree.x), 0.06)
+        inset = tree.radius * lobes + 0.25 * foliage - np.hypot(x - tree.x, y - tree.y)
         dome = np.sqrt(1 - (1 - (inset / tree.radius).clip(0, 1)) ** 2)
         top = tree.height * (0.6 + 0.4 * dome) + 0.3 * foliage
         self._paint(patch, inset, top, "leaves", pick_colour("leaves", self._rng)[:, None, None] * (1 + 0.1 * foliage))
+
+    def _lobes(self, bearing: NDArray, strength: float) -> NDArray:
+        """A factor near 1 that makes a circle irregular."""
+        return 1 + np.sum([strength * np.sin(n * bearing + self._rng.uniform(0, 7)) for n in (2, 3, 5)], 0)
 
     def _paint(self, patch: Patch, inset: NDArray, top: NDArray, material: str, colour: NDArray) -> None:
         """Paint what is not hidden by something higher. `inset` is the distance inside the outline."""
@@ -113,5 +147,6 @@ class World:
         dryness = (0.2 + 0.3 * stains).clip(0, 0.9) * (self.material == CODES["grass"])
         self.colour += dryness * (pick_colour("soil", self._rng)[:, None, None] - self.colour)
         grain = np.array([kind.grain for kind in MATERIALS.values()], np.float32)[self.material]
-        self.colour *= 1 + grain * (self._noise(0.25) + 0.5 * self._noise(1.7)) + 0.02 * stains
+        mottle = grain * (self._noise(0.25) + 0.5 * self._noise(1.7)) + 0.02 * self.survey.texture * stains
+        self.colour *= 1 + self.survey.texture * mottle
         self.colour.clip(0.01, 1, out=self.colour)
