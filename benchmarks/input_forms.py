@@ -13,9 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import geopandas
-
 import mmsam_geo
+from mmsam_geo.evaluation import score_layer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from forms import IMAGE_FORMS, Raster, sloping_dsm
@@ -23,12 +22,6 @@ from forms import IMAGE_FORMS, Raster, sloping_dsm
 SHIFTS = [(2, 0), (-1.5, -1.5), (0, 4), (-5, 3), (5.6, -5.6)]  # metres east and north
 
 Case = Callable[[Path], dict]
-
-
-def mean_iou(found: geopandas.GeoDataFrame, reference: geopandas.GeoDataFrame) -> float:
-    truth = reference.set_index("building_id").geometry.make_valid()
-    outlines = found.to_crs(reference.crs).set_index("building_id").geometry.reindex(truth.index).make_valid()
-    return 100 * float((truth.intersection(outlines).area / truth.union(outlines).area).fillna(0).mean())
 
 
 def cases(scene: Path) -> dict[str, Case]:
@@ -59,14 +52,13 @@ def main() -> None:
     parser.add_argument("scene", type=Path)
     parser.add_argument("words", nargs="*")
     arguments = parser.parse_args()
-    reference = geopandas.read_file(arguments.scene / "buildings.gpkg")
     scores = {}
     print("| input | IoU | against clean |\n|---|---|---|")
     for name, case in cases(arguments.scene).items():
         if name == "clean" or not arguments.words or any(word in name for word in arguments.words):
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 found = mmsam_geo.segment_tiles(boxes=arguments.scene / "boxes.gpkg", **case(Path(folder)))
-            scores[name] = mean_iou(found, reference)
+            scores[name] = score_layer(found, arguments.scene / "buildings.gpkg").building_iou
             print(f"| {name} | {scores[name]:.1f} | {scores[name] - scores['clean']:+.1f} |", flush=True)
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import geopandas as gpd
 import numpy as np
 
 from mmsam_geo.batch import segment_tiles
 from mmsam_geo.errors import InputError
+from mmsam_geo.evaluation import score_layer
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.cover import to_pixels
@@ -23,8 +23,7 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> str:
         )
     town = make_town(folder / TOWN, seed)
     found = segment_tiles(town.sources, town.boxes, folder / LAYER, overwrite=overwrite)
-    truth = gpd.read_file(town.buildings).to_crs(found.crs)
-    iou = (found.intersection(truth).area / found.union(truth).area).fillna(0).mean()
+    scores = score_layer(found, town.buildings)
 
     scene = Scene.open(town.sources)
     x0, y0, x1, y1 = to_pixels(scene.grid, np.array(scene.footprints["rgb"].bounds)).round().astype(int)
@@ -36,6 +35,6 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> str:
     }
     save_panels(folder / PICTURE, panels)
     return (
-        f"Outlined {found.geometry.notna().sum()} of the synthetic town's {len(truth)} buildings, "
-        f"with a mean IoU of {100 * iou:.1f}.\nWrote {folder / LAYER} and {folder / PICTURE}"
+        f"Outlined {found.geometry.notna().sum()} of the synthetic town's {scores.reference} buildings, "
+        f"with a mean IoU of {scores.building_iou:.1f}.\nWrote {folder / LAYER} and {folder / PICTURE}"
     )
