@@ -16,6 +16,7 @@ import torch
 from affine import Affine
 
 SIDE, MARGIN = 1024, 16
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def plan(boxes, size):
@@ -38,16 +39,18 @@ def sam2():
     from transformers import Sam2Model, Sam2Processor
 
     name = "facebook/sam2.1-hiera-tiny"
-    model, processor = Sam2Model.from_pretrained(name), Sam2Processor.from_pretrained(name)
+    model, processor = Sam2Model.from_pretrained(name).to(DEVICE), Sam2Processor.from_pretrained(name)
 
     def masks(image, boxes):
-        inputs = processor(image, input_boxes=[boxes.tolist()], return_tensors="pt")
+        inputs = processor(image, input_boxes=[boxes.tolist()], return_tensors="pt").to(DEVICE)
         features = model.get_image_embeddings(inputs.pixel_values)
         for start in range(0, len(boxes), 4):
             output = model(
                 image_embeddings=features, input_boxes=inputs.input_boxes[:, start : start + 4], multimask_output=False
             )
-            yield from processor.post_process_masks(output.pred_masks, inputs.original_sizes)[0].squeeze(1).numpy()
+            yield from (
+                processor.post_process_masks(output.pred_masks, inputs.original_sizes)[0].squeeze(1).cpu().numpy()
+            )
 
     return masks
 

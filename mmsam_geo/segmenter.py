@@ -81,7 +81,8 @@ class Segmenter:
         if (bounds[2:] <= bounds[:2]).any():
             raise InputError("The box has no area. Drag it across the whole building.")
         prompt = place(self._engine.grid, self.scene.coverage, bounds, points, "The prompt")
-        outline = self._engine.outline(self._tiles.holding(prompt), [prompt])[0] if prompt else Outline()
+        tiles = self._tiles
+        outline = self._engine.outline(tiles.holding(prompt), [prompt], tiles.get)[0] if prompt else Outline()
         if not outline.sensors:
             raise InputError("The prompt is outside the data. Place it on the imagery, and check its CRS.")
         return self._buildings([outline], crs)[0]

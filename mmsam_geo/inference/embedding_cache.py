@@ -43,6 +43,7 @@ class CachedRuntime:
         self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
         self._untrimmed = math.inf
         self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
+        self.decoded_together = runtime.decoded_together
 
     def load(self, part: Part) -> object:
         return self._runtime.load(part)

@@ -22,7 +22,6 @@ from mmsam_geo.scene import Scene
 from mmsam_geo.scene.grid import FINEST
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 
-BATCH = 4
 LONGEST_REACH = 1000
 ZOOMS = {"fast": 1.0, "best": 1.6}
 
@@ -91,14 +90,17 @@ class Engine:
         *levels, weights = self.runtime.run(Part("fuse", tuple(valid)), inputs)
         return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)), heights)
 
-    def outline(self, embedding: Embedding, prompts: Sequence[Prompt]) -> list[Outline]:
+    def outline(
+        self, embedding: Embedding, prompts: Sequence[Prompt], encode: Callable[[Tile], Embedding] | None = None
+    ) -> list[Outline]:
+        """`encode` stands in for this engine's own, where a clicked building needs a wider tile."""
         tile, cells = embedding.tile, embedding.tile.size // CELL
         local = [prompt.within(tile.x, tile.y, tile.scale) for prompt in prompts]
         sensors = [_seen_by(embedding, prompt) for prompt in local]
         seen = [index for index, names in enumerate(sensors) if names]
         placement = tile.window(self.grid).affine
         outlines = [Outline()] * len(prompts)
-        for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, BATCH):
+        for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, self.runtime.decoded_together):
             windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
             results = self.runtime.run(Part("decode"), [*windows, batch.points, batch.labels, batch.origins])
             for member, origin, logits, scores in zip(batch.members, batch.origins, *results, strict=True):
@@ -106,7 +108,7 @@ class Engine:
                 best = self._candidate(local[index], scores)
                 if wider := _wider(prompts[index], logits[best]):
                     [(own, _)] = plan_tiles([wider.extent])
-                    [outlines[index]] = self.outline(self.encode(own), [wider])
+                    [outlines[index]] = self.outline((encode or self.encode)(own), [wider], encode)
                     continue
                 transform = placement @ Affine(LOGIT, 0, float(origin[0]), 0, LOGIT, float(origin[1]))
                 geometry = _fitted(trace(logits[best], transform), local[index], placement)

@@ -40,6 +40,7 @@ DEFINITION = [
 
 class OpenVinoRuntime:
     tiles_in_hand = 2
+    decoded_together: int | None = 4
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self._core = spec, openvino.Core()

@@ -29,6 +29,8 @@ class Interrupted(Exception):
 class Runtime(Protocol):
     tiles_in_hand: int
     """How many tiles to work on at once, so that reading and tracing keep the encoder fed."""
+    decoded_together: int | None
+    """How many prompts to decode in one run, or None for all that have windows of one size."""
 
     @property
     def fingerprint(self) -> str:

@@ -26,6 +26,7 @@ CAPTURE_AFTER = 50
 
 class TorchRuntime:
     tiles_in_hand = 2 * BATCH
+    decoded_together: int | None = None
 
     def __init__(self, spec: ModelSpec, device: torch.device) -> None:
         self._network, self._device = Network(spec).to(device), device
