@@ -36,7 +36,8 @@ if __name__ == "__main__":
     for name in TRAIN:
         scene = Scene.open({sensor: scenes / name / f"{sensor}.tif" for sensor in ("rgb", options.sensor)}, align=False)
         places.append(Place(scene, np.array(gpd.read_file(scenes / name / "boxes.gpkg").geometry)))
-    data, settings = read_places(places, 0), Settings(options.minutes, options.steps, recipe=options.recipe)
+    settings = Settings(options.minutes, options.steps, recipe=options.recipe)
+    data = read_places(places, settings)
     with tempfile.TemporaryDirectory() as folder:
         result = trainer.train(find_model(options.model), data, settings, Path(folder))
         print(f"{report.summary(result, data)}\nKept: {result.improved}. {time.process_time() / 60:.1f} CPU minutes")

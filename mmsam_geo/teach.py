@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,16 @@ def train(
     masks: LayerLike | None = None,
     *,
     complete: bool = False,
+    weights: Sequence[float] = (),
     model: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> TrainedModel:
     """Teach `model` the sensors in `sources`, or with `masks` the user's buildings, and write it to `output`.
 
-    For several scenes, give a list of `sources` and a list of as many `boxes` or `masks`. `complete` says that the
-    masks hold every building in the scene. The other keywords are those of `Settings` and of `Scene.open`.
+    For several scenes, give a list of `sources` and a list of as many `boxes` or `masks`. `weights` says how often
+    to draw each; by default, those with more buildings are drawn more often. `complete` says that the masks hold every
+    building in the scene. The other keywords are those of `Settings` and of `Scene.open`.
     """
     settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
     began, spec = time.monotonic(), find_model(model)
@@ -70,17 +73,19 @@ def train(
     layers = layers if isinstance(layers, list | tuple) and not isinstance(sources, Mapping) else [layers] * len(scenes)
     if len(layers) != len(scenes):
         raise InputError(f"There are {len(scenes)} scenes and {len(layers)} layers. Give one layer for each scene.")
+    if weights and (len(weights) != len(scenes) or not all(0 < weight < np.inf for weight in weights)):
+        raise InputError(f"There are {len(scenes)} scenes. Give a weight above 0 for each of them, or for none.")
     with _work_folder(Path(output), overwrite) as work:
         opened, places = [Scene.open(scene_sources, **options) for scene_sources in scenes], []
         trainer.check(spec, {sensor for scene in opened for sensor in scene.sensors}, masks is not None, settings)
-        for scene, layer in zip(opened, layers, strict=True):
+        for scene, layer, weight in zip_longest(opened, layers, weights):
             placing = {"to_crs": scene.grid.crs, "default_crs": scene.crs, "crs": options.get("crs")}
             if layer is None:
                 shapes = propose_objects(scene, spec, settings.seed)
             else:
                 shapes = np.array(read_polygons(layer, **placing).geometry)
-            places.append(Place(scene, shapes, masks is not None, complete))
-        return _run(spec, read_places(places, settings.seed), settings, work, began)
+            places.append(Place(scene, shapes, masks is not None, complete, weight))
+        return _run(spec, read_places(places, settings), settings, work, began)
 
 
 def train_dataset(

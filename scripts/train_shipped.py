@@ -4,28 +4,32 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from mmsam_geo.models.spec import MANIFEST, SHIPPED, WEIGHTS
 from mmsam_geo.synthetic import make_town
 
-HERAULT = ("beziers-north", "beziers-south", "herault-farmland", "herault-quarry")
-SOURCES = ("--rgb", "rgb.tif", "--rgb", "rgb", "--height", "height.tif", "--no-align")
+HERAULT = {"beziers-north": 20, "beziers-south": 16, "herault-farmland": 7, "herault-quarry": 4}
+SOURCES = "--rgb rgb.tif --rgb rgb --height height.tif --lidar *.laz --no-align"
 RECIPES = {
-    "mask-free": (HERAULT, (), "--boxes boxes.gpkg --steps 900"),
+    "mask-free": (HERAULT, 8, "--boxes boxes.gpkg --steps 900"),
     "buildings": (
-        (*HERAULT, "banepa"),
-        ("height", "lidar"),
-        "--lidar *.laz --masks buildings.gpkg --complete --steps 3200",
+        HERAULT | {"banepa": 18},
+        35,
+        "--masks buildings.gpkg --complete --tuning lora-all --batch 8 --memory 8 --steps 3000",
     ),
 }
-"""The real scenes, a synthetic town for each kind of height, and the options."""
+"""The real scenes with their weights, the weight of all synthetic towns together, and the options."""
+TOWNS, TOWN_SIDE = 32, 350
 
 
-def synthetic_scenes(folder: Path, heights: tuple[str, ...]) -> list[Path]:
-    for number, sensor in enumerate(heights):
-        make_town(folder / sensor, 101 + number, 300, ("rgb", sensor))
-    return [folder / sensor for sensor in heights]
+def synthetic_scene(folder: Path) -> Path:
+    """The town whose seed is the folder's name. Three in four have LiDAR, and the rest a raster of heights."""
+    seed = int(folder.name)
+    if not (folder / "buildings.gpkg").exists():
+        make_town(folder, seed, TOWN_SIDE, ("rgb", "lidar" if seed % 4 else "height"), varied=True)
+    return folder
 
 
 def main() -> None:
@@ -35,23 +39,15 @@ def main() -> None:
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
     parser.add_argument("--into", type=Path, help="write here, not into the package")
     arguments, extra = parser.parse_known_args()
-    names, towns, options = RECIPES[arguments.model]
+    real, synthetic, options = RECIPES[arguments.model]
     output = arguments.into or SHIPPED / arguments.model
-    with tempfile.TemporaryDirectory() as temporary:
-        scenes = [arguments.data / "scenes" / name for name in names if name not in arguments.without]
-        scenes += synthetic_scenes(Path(temporary), towns)
-        command = [
-            sys.executable,
-            "-m",
-            "mmsam_geo",
-            "train",
-            "--model",
-            "sam2.1-tiny",
-            *SOURCES,
-            *options.split(),
-            *extra,
-        ]
-        subprocess.run([*command, *(f"--scene={scene}" for scene in scenes), "-o", output, "--overwrite"], check=True)
+    with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor() as pool:
+        weights = {arguments.data / "scenes" / name: w for name, w in real.items() if name not in arguments.without}
+        towns = pool.map(synthetic_scene, [Path(temporary, str(101 + number)) for number in range(TOWNS)])
+        weights |= dict.fromkeys(towns, synthetic / TOWNS)
+        command = [sys.executable, "-m", "mmsam_geo", "train", "--model=sam2.1-tiny", "-o", output, "--overwrite"]
+        command += [f"--scene={scene}" for scene in weights] + [f"--weight={weight}" for weight in weights.values()]
+        subprocess.run([*command, *SOURCES.split(), *options.split(), *extra], check=True)
     if not arguments.into:  # The report's picture shows the data, which is not ours to ship.
         for path in output.iterdir():
             if path.name not in (MANIFEST, WEIGHTS):

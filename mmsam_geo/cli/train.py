@@ -6,7 +6,7 @@ import click
 from mmsam_geo.cli.modes import Command, mode, named_dataset, side_option
 from mmsam_geo.cli.options import source_options
 from mmsam_geo.models.spec import TUNINGS
-from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES
+from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES, Settings
 
 if TYPE_CHECKING:
     from mmsam_geo.teach import TrainedModel
@@ -23,6 +23,8 @@ _OPTIONS = {
     "loss": click.option(
         "--loss", type=click.Choice(EMBEDDING_LOSSES), default="l2", show_default=True, help="On embeddings."
     ),
+    "batch": click.option("--batch", default=1, show_default=True, help="Take this many times the pixels in a step."),
+    "memory": click.option("--memory", default=Settings.memory, show_default=True, help="GB for the samples."),
     "output": click.option(
         "-o", "--output", type=Path, metavar="FOLDER", required=True, help="The model folder to write."
     ),
@@ -58,6 +60,7 @@ def _train_dataset(dataset: str, **options: Any) -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A scene's folder; may be repeated. The sources, boxes and masks are then named within each folder.",
 )
+@click.option("--weight", "weights", multiple=True, type=float, help="How often to draw a --scene; one for each.")
 @click.option("--boxes", metavar="FILE", help="Any footprint layer; only its bounds are used.  [default: proposed]")
 @click.option("--masks", metavar="FILE", help="Correct outlines. The decoder and the detector learn from them too.")
 @click.option("--complete", is_flag=True, help="The masks hold every building in the scene.")

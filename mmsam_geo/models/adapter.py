@@ -6,7 +6,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from mmsam_geo.models.backbone import Encoder, Levels
+from mmsam_geo.models.backbone import Corner, Encoder, Levels
 from mmsam_geo.models.spec import AdapterSpec
 from mmsam_geo.models.tuning import TUNE_BLOCK
 
@@ -33,15 +33,18 @@ class SensorEncoder(nn.Module):
             for block in self.encoder.blocks:
                 TUNE_BLOCK[adapter.tuning](block)
 
-    def forward(self, image: Tensor) -> Levels:
+    def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         """`image` is (batch, bands, height, width), in about 0..1."""
+        return self.encoder(self._standardised(image), corner)
+
+    def _standardised(self, image: Tensor) -> Tensor:
         if self.normalisation == "z-score":
             centred = image - image.mean((2, 3), keepdim=True)
-            return self.encoder(centred / (centred.square().mean((2, 3), keepdim=True).sqrt() + 1e-6))
+            return centred / (centred.square().mean((2, 3), keepdim=True).sqrt() + 1e-6)
         if self.normalisation == "log-min-max":
             logs = torch.log1p(image - image.amin((2, 3), keepdim=True))
-            return self.encoder(logs / (logs.amax((2, 3), keepdim=True) + 1e-6))
-        return self.encoder((image - self.mean) / self.std)
+            return logs / (logs.amax((2, 3), keepdim=True) + 1e-6)
+        return (image - self.mean) / self.std
 
 
 @torch.no_grad()

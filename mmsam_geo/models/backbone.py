@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 Levels = list[Tensor]
 """Feature maps, (batch, channels, height, width), from fine to coarse. The last has one cell per 16 px."""
+Corner = tuple[int, int]
+"""Where in a tile a smaller image is taken to lie: x and y in pixels, multiples of 32."""
 
 
 class Encoder(nn.Module, ABC):
@@ -18,13 +20,14 @@ class Encoder(nn.Module, ABC):
     blocks: nn.ModuleList
     positions: Tensor
 
-    def embed(self, image: Tensor) -> Tensor:
-        """Tokens, (batch, height, width, channels). A small image takes the positions of a tile's corner."""
+    def embed(self, image: Tensor, corner: Corner) -> Tensor:
+        """Tokens, (batch, height, width, channels)."""
         tokens = self.patches(image).permute(0, 2, 3, 1)
-        return tokens + self.positions[:, : tokens.shape[1], : tokens.shape[2]]
+        column, row = (pixels // self.patches.stride[0] for pixels in corner)
+        return tokens + self.positions[:, row : row + tokens.shape[1], column : column + tokens.shape[2]]
 
     @abstractmethod
-    def forward(self, image: Tensor) -> Levels:
+    def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         """Encode a standardised image, (batch, bands, height, width), with sides that are multiples of 32."""
 
 

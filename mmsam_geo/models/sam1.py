@@ -11,7 +11,7 @@ from segment_anything.modeling.image_encoder import get_rel_pos
 from torch import Tensor, nn
 
 from mmsam_geo.models.attention import Attention
-from mmsam_geo.models.backbone import Decoder, Encoder, Levels
+from mmsam_geo.models.backbone import Corner, Decoder, Encoder, Levels
 
 _RENAMES = (
     (r"^vision_encoder\.layers", "image_encoder.blocks"),
@@ -86,8 +86,8 @@ class Sam1Encoder(Encoder):
         for block in self.blocks:
             block.attn = _RelativeAttention(block.attn)
 
-    def forward(self, image: Tensor) -> Levels:
-        tokens = self.embed(image)
+    def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
+        tokens = self.embed(image, corner)
         for block in self.blocks:
             tokens = block(tokens)
         return [self.neck(tokens.permute(0, 3, 1, 2))]

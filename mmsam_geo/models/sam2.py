@@ -10,7 +10,7 @@ from transformers import Sam2Model
 from transformers.utils import logging as transformers_logging
 
 from mmsam_geo.models.attention import Attention
-from mmsam_geo.models.backbone import Decoder, Encoder, Levels
+from mmsam_geo.models.backbone import Corner, Decoder, Encoder, Levels
 
 
 def load_sam2(folder: Path) -> tuple[Encoder, Decoder]:
@@ -38,8 +38,8 @@ class Sam2Encoder(Encoder):
         fine = _chain(neck[3], sam.mask_decoder.conv_s0), _chain(neck[2], sam.mask_decoder.conv_s1)
         self.laterals = nn.ModuleList([*fine, neck[1], neck[0]])
 
-    def forward(self, image: Tensor) -> Levels:
-        tokens = self.embed(image)
+    def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
+        tokens = self.embed(image, corner)
         stages = []
         for index, block in enumerate(self.blocks):
             tokens = block(tokens)

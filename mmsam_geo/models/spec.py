@@ -15,7 +15,7 @@ FORMAT = 1
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 SHIPPED = Path(__file__).parent.parent / "weights"
 DEFAULT_MODEL = "buildings"
-TUNINGS = ("lora", "adaptformer", "vpt")
+TUNINGS = ("lora", "lora-all", "adaptformer", "vpt")
 NORMALISATIONS = ("scene", "z-score", "log-min-max")
 
 

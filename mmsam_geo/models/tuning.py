@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-LORA_RANK = 4
+LORA_RANK, WIDE_RANK = 4, 16
 BOTTLENECK, BOTTLENECK_SCALE = 64, 0.1
 PROMPT_TOKENS = 10
 
@@ -25,6 +25,22 @@ class LoRA(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         query, value = self.up @ self.down
         return functional.linear(tokens, self.qkv.weight + torch.cat([query, 0 * query, value]), self.qkv.bias)
+
+
+class WideLoRA(nn.Module):
+    """A low-rank update of a whole linear layer, merged in the same way."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.layer = layer
+        bound = layer.in_features**-0.5
+        self.down = nn.Parameter(torch.empty(WIDE_RANK, layer.in_features).uniform_(-bound, bound))
+        self.up = nn.Parameter(torch.zeros(layer.out_features, WIDE_RANK))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if tokens.is_cpu and self.up.requires_grad:  # Merging would need the gradient of the whole weight.
+            return self.layer(tokens) + functional.linear(functional.linear(tokens, self.down), self.up)
+        return functional.linear(tokens, self.layer.weight + self.up @ self.down, self.layer.bias)
 
 
 class AdaptFormer(nn.Module):
@@ -53,4 +69,15 @@ def _lora(block: Any) -> None:
     block.attn.qkv = LoRA(block.attn.qkv)
 
 
-TUNE_BLOCK: dict[str, Callable[[Any], None]] = {"lora": _lora, "adaptformer": _adaptformer, "vpt": _vpt}
+def _lora_all(block: Any) -> None:
+    for name, layer in list(block.named_modules()):
+        if isinstance(layer, nn.Linear):
+            block.set_submodule(name, WideLoRA(layer))
+
+
+TUNE_BLOCK: dict[str, Callable[[Any], None]] = {
+    "lora": _lora,
+    "lora-all": _lora_all,
+    "adaptformer": _adaptformer,
+    "vpt": _vpt,
+}

@@ -10,7 +10,7 @@ from torch import Tensor
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.training.forward import decode, encode, enlarge, fuse, unbatch, windows
+from mmsam_geo.training.forward import decode, encode, enlarge, fuse
 from mmsam_geo.training.samples import Sample, TrainingData, whole
 
 SEARCH = "no prompts"
@@ -59,9 +59,8 @@ def assess(network: Network, data: TrainingData, earlier: Assessment | None = No
 
 def _outline(network: Network, levels: Levels, sample: Sample, ids: Tensor) -> tuple[list[float], Tensor]:
     prompts, found, values = [Prompt(box) for box in sample.boxes], torch.zeros_like(ids), []
-    for batch, logits, _ in decode(network, unbatch(levels) * len(prompts), prompts, 16):
-        canvases = batch.cut([found] * len(batch.members), levels[-1].shape[-1])
-        truths = windows(batch, [ids] * len(prompts), 1)
+    for batch, logits, _ in decode(network, levels, prompts, most=16):
+        canvases, truths = (batch.cut([m] * len(batch.members), levels[-1].shape[-1]) for m in (found, ids))
         for member, mask, truth, canvas in zip(batch.members, enlarge(logits[:, 0]) > 0, truths, canvases, strict=True):
             canvas[mask] = member + 1
             if (target := truth == member + 1).any():

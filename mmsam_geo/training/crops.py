@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from mmsam_geo.training.samples import UNKNOWN, Sample, Views
 
-ZOOMS = (0.65, 1.5)
+ZOOMS = (0.6, 1.7)
 EMPTY_SHARE = 0.1
 
 
@@ -36,7 +36,7 @@ def random_crop(sample: Sample, side: int, rng: np.random.Generator) -> Views:
     """A crop at any angle and zoom, nearly always with one of the sample's boxes whole in it."""
     angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.6 else rng.integers(4) * np.pi / 2
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * [rng.choice([-1, 1]), 1]
-    step = np.exp(rng.uniform(*np.log(ZOOMS)))
+    step = min(np.exp(rng.uniform(*np.log(ZOOMS))), max(1, sample.side / side))
     if not len(sample.boxes) or rng.random() < EMPTY_SHARE:
         return crop(sample, rng.uniform(0.1, 0.9, 2) * sample.side, turn * step, side)
     low, high = rng.choice(sample.boxes).reshape(2, 2)

@@ -1,6 +1,6 @@
-"""Other cameras, poor data, cloud and change, imitated, so that the gate learns which sensor to trust."""
+"""Poor data, cloud and change, imitated, so that the gate learns which sensor to trust."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,30 +9,33 @@ from torch.nn import functional
 
 from mmsam_geo.training.morphology import dilate
 from mmsam_geo.training.samples import Views
+from mmsam_geo.training.styles import factor, recoloured, redrawn
 
 
 @dataclass(frozen=True)
 class Hardship:
-    """The shares of batches with LiDAR-like heights, with a poor sensor, and with one hidden in part."""
+    """The shares of crops with LiDAR-like heights, with a poor sensor, with one hidden in part, with heights from
+    another year, and restyled."""
 
     sharp: float
     poor: float
     spoilt: float
-    recolour: bool
+    outdated: float
+    restyled: float
 
 
-HARSH = Hardship(0.22, 0.15, 0.2, recolour=True)
+HARSH = Hardship(0.1, 0.1, 0.08, 0.12, 0.7)
 """For a model that must carry over to other places."""
-SETTLED = Hardship(0.15, 0.03, 0.12, recolour=False)
-MILD = Hardship(0.08, 0.05, 0.15, recolour=False)
+MILD = Hardship(0.08, 0.05, 0.15, 0, 0)
 """For a frozen RGB encoder. More would teach the gate to doubt a good photo."""
 
 
 def degrade(views: Views, hardship: Hardship, rng: np.random.Generator, spoiling: bool) -> Views:
     noise = torch.Generator().manual_seed(int(rng.integers(2**31)))
-    images = {sensor: _vary(image, sensor == "rgb", rng) for sensor, image in views.images.items()}
-    if "rgb" in images and not hardship.recolour:
-        images["rgb"] = views.images["rgb"]
+    images = {s: image if s == "rgb" else image * factor(rng, 0.1) for s, image in views.images.items()}
+    restyled = rng.random() < hardship.restyled
+    if restyled and "rgb" in images:
+        images["rgb"] = recoloured(images["rgb"], rng)
     valid, spoilt = dict(views.valid), set()
     victim = "rgb" if "rgb" in images and rng.random() < 0.7 else str(rng.choice(list(images)))
     chance = rng.random()
@@ -46,21 +49,11 @@ def degrade(views: Views, hardship: Hardship, rng: np.random.Generator, spoiling
     elif chance < hardship.poor + hardship.spoilt and spoiling and len(images) > 1:
         images[victim], valid[victim] = _spoil(images[victim], valid[victim], victim == "rgb", rng, noise)
         spoilt.add(victim)
+    if spoiling and {"rgb", "height"} <= images.keys() and not spoilt and rng.random() < hardship.outdated:
+        images["height"] = _outdated(images["height"], views.ids[:, None], rng)
+        spoilt.add("height")
     images = {sensor: image * valid[sensor] for sensor, image in images.items()}
-    return replace(views, images=images, valid=valid, spoilt=frozenset(spoilt))
-
-
-def _vary(image: Tensor, colour: bool, rng: np.random.Generator) -> Tensor:
-    def factor(spread: float, bands: int = 1) -> Tensor:
-        return torch.tensor(np.exp(rng.normal(0, spread, (len(image), bands, 1, 1))), dtype=torch.float32)
-
-    if not colour:
-        return image * factor(0.1)
-    if rng.random() < 0.15:
-        image = image[:, rng.permutation(3).tolist()]
-    grey = image.mean(1, keepdim=True)
-    image = (grey + (image - grey) * factor(0.35)).clamp(0, 1)
-    return (image ** factor(0.2) * factor(0.12) * factor(0.04, 3)).clamp(0, 1)
+    return Views(images, valid, redrawn(views.ids, rng) if restyled else views.ids, frozenset(spoilt))
 
 
 def _worsen(image: Tensor, rng: np.random.Generator, noise: torch.Generator, most: float = 3.5) -> Tensor:
@@ -85,6 +78,17 @@ def _as_lidar(height: Tensor, roofs: Tensor, rng: np.random.Generator, noise: to
     hit = edges + rng.uniform(0, 0.2) * speckle.clamp(-1, 1) > rng.uniform(0.4, 0.8)
     tops = dilate(height, 3).clamp(min=rng.uniform(0.35, 0.5))
     return torch.where(hit, tops, around)
+
+
+def _outdated(height: Tensor, ids: Tensor, rng: np.random.Generator) -> Tensor:
+    """Heights from before some of the buildings went up, and while others still stood on open ground."""
+
+    def some() -> Tensor:
+        chosen = torch.from_numpy(rng.random(int(ids.max()) + 2) < 0.3)[ids.long()] & (ids > 0)
+        return dilate(chosen.float(), 3)
+
+    demolished = (height * some()).flip(2, 3)
+    return torch.maximum(height * (1 - some()), demolished * (dilate(ids.float(), 8) == 0))
 
 
 def _spoil(

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from mmsam_geo.models.backbone import Levels
+from mmsam_geo.models.backbone import Corner, Levels
 from mmsam_geo.models.decoding import Batch, batches
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
@@ -28,35 +28,36 @@ def fuse(network: Network, features: Mapping[str, Levels], views: Views, sensors
 
 
 def decode(
-    network: Network, images: Sequence[Levels], prompts: Sequence[Prompt], most: int | None = None, shift: ArrayLike = 0
+    network: Network,
+    levels: Levels,
+    prompts: Sequence[Prompt],
+    images: ArrayLike = 0,
+    most: int | None = None,
+    corner: Corner = (0, 0),
 ) -> Iterator[tuple[Batch, Tensor, Tensor]]:
-    """Each batch, with its logits, (batch, 4, height, width), and scores. `images` has one for each prompt.
-
-    `shift` is where in a tile the decoder should take the images to lie.
-    """
-    offset = np.asarray(shift, np.float32)
-    if not prompts:
-        return
-    cells, device = images[0][-1].shape[-1], images[0][-1].device
+    """Each batch, with its logits, (batch, 4, height, width), and scores. `images` says which each prompt is on."""
+    cells, offset = levels[-1].shape[-1], np.array(corner, np.float32)
     for batch in batches(prompts, cells, network.spec.is_sam1, most):
-        levels = [
-            torch.stack(batch.cut(level, cells)) for level in zip(*(images[i] for i in batch.members), strict=True)
-        ]
-        inputs = (
-            torch.from_numpy(array).to(device)
-            for array in (batch.points + offset, batch.labels, batch.origins + offset)
-        )
-        logits, scores = network.decoder(levels, *inputs)
+        own = np.broadcast_to(images, len(prompts))[batch.members]
+        cuts = [windows(batch, level, level.shape[-1] // cells, own) for level in levels]
+        inputs = (batch.points + offset, batch.labels, batch.origins + offset)
+        logits, scores = network.decoder(cuts, *(beside(levels[0], array) for array in inputs))
         yield batch, logits.float(), scores.float()
 
 
-def unbatch(levels: Levels) -> list[Levels]:
-    return [list(image) for image in zip(*(level.unbind() for level in levels), strict=True)]
+def windows(batch: Batch, maps: Tensor, per_cell: int, images: ArrayLike = 0) -> Tensor:
+    """Each member's window of its image in `maps`, (images, channels, side, side), as one gather."""
+    side, steps = maps.shape[-1], torch.arange(batch.side * per_cell, device=maps.device)
+    columns, rows = (batch.origins // CELL * per_cell).astype(np.int64).T
+    firsts = beside(maps, (np.asarray(images) * side + rows) * side + columns)
+    places = firsts[:, None, None] + steps[:, None] * side + steps
+    gathered = maps.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, places.flatten())
+    return gathered.unflatten(0, places.shape).permute(0, 3, 1, 2)
 
 
-def windows(batch: Batch, maps: Sequence[Tensor], pixels: int) -> Tensor:
-    """Each member's window of its own map, whose cells are `pixels` across. `maps` has one for each prompt."""
-    return torch.stack(batch.cut([maps[i] for i in batch.members], maps[0].shape[-1] * pixels // CELL))
+def beside(other: Tensor, array: NDArray) -> Tensor:
+    """The array on the same device, without waiting for that device's work."""
+    return torch.from_numpy(array).to(other.device, non_blocking=True)
 
 
 def enlarge(logits: Tensor, factor: int = LOGIT) -> Tensor:

@@ -14,7 +14,7 @@ from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import crop
-from mmsam_geo.training.forward import decode, fuse, unbatch
+from mmsam_geo.training.forward import decode, fuse
 from mmsam_geo.training.frozen import FrozenFeatures
 from mmsam_geo.training.loop import Phase
 from mmsam_geo.training.losses import embedding_loss, mask_loss
@@ -112,7 +112,7 @@ class _Lessons:
         return encoder(image) if key is None else self._frozen.encode(encoder, image, (sensor, key))
 
     def _logits(self, levels: Levels, prompts: Sequence[Prompt]) -> list[Tensor]:
-        return [logits[:, 0] for _, logits, _ in decode(self._network, unbatch(levels) * len(prompts), prompts)]
+        return [logits[:, 0] for _, logits, _ in decode(self._network, levels, prompts)]
 
 
 def pseudo_label(logits: Sequence[Tensor]) -> Tensor:

@@ -74,4 +74,4 @@ def whole(sample: Sample) -> Views:
 def stack(views: Sequence[Views]) -> Views:
     images = {sensor: torch.cat([view.images[sensor] for view in views]) for sensor in views[0].images}
     valid = {sensor: torch.cat([view.valid[sensor] for view in views]) for sensor in views[0].valid}
-    return Views(images, valid, torch.cat([view.ids for view in views]))
+    return Views(images, valid, torch.cat([view.ids for view in views]), views[0].spoilt)

@@ -8,6 +8,7 @@ from mmsam_geo.models.spec import TUNINGS
 RECIPES = ("quick", "paper")
 EMBEDDING_LOSSES = ("l2", "l1", "cosine")
 DEFAULT_MINUTES = 10.0
+MOST_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Settings:
     recipe: str = "quick"
     tuning: str = "lora"
     loss: str = "l2"
+    batch: int = 1
+    """How many times the usual pixels and prompts a step of the quick recipe takes. A GPU is best used by 8 or more."""
+    memory: float = 2.5
+    """Gigabytes of samples. From larger scenes, tiles are drawn at random."""
 
     def __post_init__(self) -> None:
         for value, allowed in ((self.recipe, RECIPES), (self.tuning, TUNINGS), (self.loss, EMBEDDING_LOSSES)):
@@ -27,6 +32,8 @@ class Settings:
                 raise InputError(f"{value}: not known. Choose one of {', '.join(allowed)}.")
         if self.seed < 0 or not all(budget is None or 0 < budget < 1e9 for budget in (self.minutes, self.steps)):
             raise InputError("The minutes and the steps must be above 0, and the seed must not be negative.")
+        if not (1 <= self.batch <= MOST_BATCH and self.memory > 0):
+            raise InputError(f"The batch must be from 1 to {MOST_BATCH}, and the memory above 0.")
 
     @property
     def seconds(self) -> float:

@@ -23,28 +23,33 @@ def object_boxes(ids: NDArray[np.int16]) -> dict[int, NDArray[np.float64]]:
 
 
 def draw_prompts(
-    ids: NDArray[np.int16], most: int, casual: float, rng: np.random.Generator
+    ids: NDArray[np.int16], most: int, casual: float, corrected: bool, rng: np.random.Generator
 ) -> list[tuple[int, Prompt]]:
     """Up to `most` prompts, each with its object's id. Objects that the crop cuts are used only if no other is.
 
-    `casual`, from 0 to 1, scales how many are loose boxes and clicks rather than exact boxes.
+    `casual`, from 0 to 1, scales how many are loose boxes and clicks rather than exact boxes. A `corrected` box
+    comes with a click.
     """
     boxes = object_boxes(ids)
     numbers = [n for n, box in boxes.items() if box.min() > 0 and box.max() < len(ids)] or list(boxes)
     chosen = rng.permutation(numbers * 2 if 2 * len(numbers) <= most else numbers)[:most]
-    return [(int(number), _prompt(boxes[number], ids, number, casual, rng)) for number in chosen]
+    return [(int(number), _prompt(boxes[number], ids, number, casual, corrected, rng)) for number in chosen]
 
 
 def _prompt(
-    box: NDArray[np.float64], ids: NDArray[np.int16], number: int, casual: float, rng: np.random.Generator
+    box: NDArray[np.float64],
+    ids: NDArray[np.int16],
+    number: int,
+    casual: float,
+    corrected: bool,
+    rng: np.random.Generator,
 ) -> Prompt:
     if rng.random() < casual * LOOSE_SHARE:
         box = box + rng.uniform(*LOOSENESS, 4) * np.tile(box[2:] - box[:2], 2) * [-1, -1, 1, 1]
-    kind = rng.random() / casual
-    if kind > 2 * CLICK_SHARE:
-        return Prompt(box)
-    if kind < CLICK_SHARE:
+    if rng.random() < casual * CLICK_SHARE:
         row, column = rng.choice(np.argwhere(ids == number))
         return Prompt(None, np.array([[column, row, 1.0]]))
+    if not corrected:
+        return Prompt(box)
     column, row = rng.uniform(box[:2], box[2:]).clip(0, len(ids) - 1).astype(int)
     return Prompt(box, np.array([[column, row, float(ids[row, column] == number)]]))

@@ -12,7 +12,7 @@ from torch.nn import functional
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.training.crops import crop
-from mmsam_geo.training.forward import decode, encode, enlarge, unbatch
+from mmsam_geo.training.forward import decode, encode, enlarge
 from mmsam_geo.training.samples import UNKNOWN, Sample
 
 SIDE, FILL, MOST_ZOOM = 224, 0.6, 4.0
@@ -49,8 +49,8 @@ def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_c
     x1, y1 = SIDE - x0, SIDE - y0
     maps, scores = [], []
     for sensor, image in views.images.items():
-        features = unbatch(encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour))
-        [(batch, logits, score)] = decode(network, features, [prompt, prompt])
+        features = encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour)
+        [(batch, logits, score)] = decode(network, features, [prompt, prompt], [0, 1])
         upright, turned = both = torch.zeros(2, SIDE, SIDE, device=image.device)
         for window, own in zip(batch.cut(list(both), SIDE // CELL), enlarge(logits[:, 0]), strict=True):
             window.copy_(own)

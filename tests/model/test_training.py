@@ -24,6 +24,7 @@ from mmsam_geo.training.losses import embedding_loss
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
 from mmsam_geo.training.settings import Settings
 from mmsam_geo.training.targets import object_boxes
+from mmsam_geo.training.tutor import Tutor
 
 STOCK = find_model("sam2.1-tiny")
 
@@ -51,7 +52,7 @@ def squares(*sensors):
 
 
 def test_held_out_ground_is_void_in_training(village):
-    data = read_places([place(village, "rgb", "height", masks=True)], 0)
+    data = read_places([place(village, "rgb", "height", masks=True)], Settings())
     held_out = {int(s.images["rgb"][:, s.ids == 1].float().sum()) for s in data.held_out}
     trained = {int(s.images["rgb"][:, s.ids == n].float().sum()) for s in data.train for n in s.ids.unique()[2:]}
     assert held_out and trained and not held_out & trained
@@ -59,7 +60,7 @@ def test_held_out_ground_is_void_in_training(village):
 
 
 def test_without_masks_no_outline_reaches_a_sample(village):
-    data = read_places([place(village, "rgb", "height")], 0)
+    data = read_places([place(village, "rgb", "height")], Settings())
     assert all(sample.ids is None for sample in [*data.train, *data.held_out])
 
 
@@ -116,15 +117,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
         folder.mkdir(exist_ok=True)
         return trainer.train(STOCK, squares("rgb", "sar"), Settings(steps=4, seed=5), folder).network.snapshot()
 
-    def stop_at_the_last_step(lessons, step, **options):
+    def stop_at_the_last_step(tutor, course, step):
         steps.append(step)
         if step == 2 and len(steps) < 6:
             raise KeyboardInterrupt
-        return losses(lessons, step, **options)
+        return losses(tutor, course, step)
 
-    unbroken, steps, losses = run(tmp_path / "unbroken"), [], quick_recipe._Lessons.losses
+    unbroken, steps, losses = run(tmp_path / "unbroken"), [], Tutor.losses
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(quick_recipe._Lessons, "losses", stop_at_the_last_step)
+    monkeypatch.setattr(Tutor, "losses", stop_at_the_last_step)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "broken")
     torch.testing.assert_close(run(tmp_path / "broken"), unbroken, atol=0, rtol=0)

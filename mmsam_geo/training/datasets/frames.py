@@ -16,7 +16,6 @@ from mmsam_geo.frames.colours import colour_bands, normalised
 from mmsam_geo.frames.dataset import Dataset, Entry
 from mmsam_geo.frames.frame import Frame, Shape, nearest, resized
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.training.datasets.scenes import MEMORY
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
 from mmsam_geo.training.settings import Settings
 
@@ -60,7 +59,7 @@ def training_data(dataset: Dataset, settings: Settings, side: int = SIDE, masks:
     chosen = rng.permutation(count)
     if settings.recipe == "quick" and not masks:  # It labels its samples first, and keeps them in memory.
         size = sample_bytes(side, bands.values())
-        chosen = chosen[: int(min(max(2, MEMORY / size), FRAMES_PER_STEP * (settings.steps or count)))]
+        chosen = chosen[: int(min(max(2, 1e9 * settings.memory / size), FRAMES_PER_STEP * (settings.steps or count)))]
     logger.info("Training on %d of %d images, and checking on %d others.", len(chosen), count, len(held_out))
     mixing = {sensor: torch.eye(number)[colour_bands(first, sensor)] for sensor, number in bands.items()}
     return TrainingData(Samples([entries[i] for i in chosen], bands, side, masks), held_out, mixing, masks)

@@ -1,6 +1,7 @@
 """Georeferenced scenes as samples, with a strip of each one's ground held out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,11 @@ from mmsam_geo.scene import Scene
 from mmsam_geo.scene.cover import covering_tiles, to_pixels
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
+from mmsam_geo.training.settings import Settings
 
-HELD_OUT_SHARE, MOST_HELD_OUT_TILES = 0.15, 6
+HELD_OUT_SHARE, MOST_HELD_OUT, MOST_HELD_OUT_TILES = 0.15, 200, 6
 LEAST_BUILDINGS = 8
-MEMORY = 2.5e9
-"""Bytes of samples. From larger scenes, tiles are drawn at random."""
+READERS = 4
 BORDER = 96
 """Pixels added round a training tile, so that turned crops stay on the data."""
 KNOWN_GROUND = 1.5
@@ -36,6 +37,8 @@ class Place:
     """Whether the shapes are true outlines. If not, only their bounds are used."""
     complete: bool = False
     """Whether the masks hold every building in the scene."""
+    weight: float | None = None
+    """How often to draw from it, relative to the others."""
 
 
 @dataclass(frozen=True)
@@ -54,17 +57,18 @@ class _Cut:
         return sample_bytes(self.tile.size, self.place.scene.sensors.values())
 
 
-def read_places(places: Sequence[Place], seed: int) -> TrainingData:
-    splits = [_split(place) for place in places]
+def read_places(places: Sequence[Place], settings: Settings) -> TrainingData:
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, sum(len(place.shapes) for place in places)))
+    splits = [_split(place, share) for place in places]
     train = [cut for cuts, _ in splits for cut in cuts]
-    order = np.random.default_rng(seed).permutation(len(train))
-    within = np.cumsum([train[index].size for index in order]) <= MEMORY
+    order = np.random.default_rng(settings.seed).permutation(len(train))
+    within = np.cumsum([train[index].size for index in order]) <= 1e9 * settings.memory
     train = [train[index] for rank, index in enumerate(order) if within[rank] or rank < 2]
     held_out = [cut for _, cuts in splits for cut in cuts[: max(1, MOST_HELD_OUT_TILES // len(places))]]
     samples = []
-    with progress("Reading", len(train) + len(held_out), "tiles") as advance:
-        for cut in [*train, *held_out]:
-            samples.append(_read(cut))
+    with progress("Reading", len(train) + len(held_out), "tiles") as advance, ThreadPoolExecutor(READERS) as pool:
+        for sample in pool.map(_read, [*train, *held_out]):
+            samples.append(sample)
             advance()
     groups = samples[: len(train)], [sample for sample in samples[len(train) :] if len(sample.boxes)]
     if not all(any(len(sample.boxes) for sample in group) for group in groups):
@@ -80,7 +84,7 @@ def _label(place: Place) -> str:
     return next(iter(place.scene.sources.values())).label
 
 
-def _split(place: Place) -> tuple[list[_Cut], list[_Cut]]:
+def _split(place: Place, held_out_share: float) -> tuple[list[_Cut], list[_Cut]]:
     """Training tiles, and held-out tiles from the easternmost buildings, the fullest first."""
     grid = place.scene.grid
     overlap = shapely.intersection_all(list(place.scene.footprints.values()))
@@ -88,13 +92,13 @@ def _split(place: Place) -> tuple[list[_Cut], list[_Cut]]:
     usable = np.flatnonzero(shapely.intersects(overlap, place.shapes))
     boxes = to_pixels(grid, shapely.bounds(place.shapes)).clip(0, [grid.width, grid.height] * 2)
     enough = len(usable) >= LEAST_BUILDINGS
-    east = float(np.quantile(boxes[usable, 0], 1 - HELD_OUT_SHARE, method="lower")) if enough else np.inf
+    east = float(np.quantile(boxes[usable, 0], 1 - held_out_share, method="lower")) if enough else np.inf
     train, held_out = usable[boxes[usable, 2] <= east], usable[boxes[usable, 0] >= east]
 
     # A place with many buildings is drawn more often, but does not drown the others.
-    weight = (len(train) + 20) ** (1 / 3)
+    weight = place.weight or (len(train) + 20) ** (1 / 3)
     empty = [tile for tile in covering_tiles(grid, overlap) if tile.x + tile.size / 2 < east] if place.complete else []
-    empty_share = 0.12 + 0.8 * 10 / (len(train) + 10) if empty else 0
+    empty_share = 0.3 + 0.65 * 10 / (len(train) + 10) if empty else 0
     cuts = [_Cut(place, tile, train[:0], weight * empty_share / len(empty), east) for tile in empty]
     for tile, members in plan_tiles(boxes[train]):
         border = BORDER * tile.scale
