@@ -10,8 +10,18 @@ if TYPE_CHECKING:
     from mmsam_geo.scene import Scene
     from mmsam_geo.segmenter import Building, Segmenter
     from mmsam_geo.teach import train
+    from mmsam_geo.update import update_footprints
 
-__all__ = ["Building", "IncompleteError", "InputError", "Scene", "Segmenter", "segment_tiles", "train"]
+__all__ = [
+    "Building",
+    "IncompleteError",
+    "InputError",
+    "Scene",
+    "Segmenter",
+    "segment_tiles",
+    "train",
+    "update_footprints",
+]
 
 _HOMES = {
     "segment_tiles": "batch",
@@ -20,6 +30,7 @@ _HOMES = {
     "Building": "segmenter",
     "Segmenter": "segmenter",
     "train": "teach",
+    "update_footprints": "update",
 }
 
 

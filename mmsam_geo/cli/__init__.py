@@ -8,7 +8,7 @@ import click
 
 from mmsam_geo.errors import InputError
 
-COMMANDS = ("segment", "train", "evaluate", "images", "align", "rasterize", "info", "demo", "serve")
+COMMANDS = ("segment", "update", "train", "evaluate", "images", "align", "rasterize", "info", "demo", "serve")
 
 
 class _Commands(click.Group):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mmsam_geo.cli.modes import mode, named_dataset, side_option
-from mmsam_geo.cli.options import source_options
+from mmsam_geo.cli.options import model_option, quality_option, source_options
 
 if TYPE_CHECKING:
     from mmsam_geo.evaluation import Scores
@@ -40,10 +40,8 @@ def _score_dataset(dataset: str, as_json: bool, **options: Any) -> None:
 @click.option("--boxes", metavar="FILE", help="One box for each building.  [default: find them unprompted]")
 @click.option("--area", metavar="FILE", help="Score only within these polygons, where the reference is complete.")
 @click.option("--key", metavar="COLUMN", help="Pairs buildings with the reference's.  [default: building_id]")
-@click.option("--model", metavar="NAME|FOLDER", help="A trained model, or stock SAM such as sam2.1-tiny.")
-@click.option(
-    "--quality", type=click.Choice(["fast", "best"]), default="fast", show_default=True, help="As in segment."
-)
+@model_option
+@quality_option
 @click.option("--predicted", metavar="FILE", help="Score this layer, in place of sources.")
 @click.option("--dataset", metavar="NAME=FOLDER", help="Print the paper's table for a data set, in place of sources.")
 @side_option

@@ -1,4 +1,4 @@
-"""Options that several commands share: a scene's sources, and a GeoTIFF to write."""
+"""Options that several commands share: a scene's sources, the model, and a GeoTIFF to write."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -27,6 +27,14 @@ _OPTIONS = [
     ),
     click.option("--no-align", is_flag=True, help="Trust the georeferencing: estimate no shift between sources."),
 ]
+model_option = click.option("--model", metavar="NAME|FOLDER", help="A trained model, or stock SAM such as sam2.1-tiny.")
+quality_option = click.option(
+    "--quality",
+    type=click.Choice(["fast", "best"]),
+    default="fast",
+    show_default=True,
+    help="best zooms in, and takes longer.",
+)
 
 
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:

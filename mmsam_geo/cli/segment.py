@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import source_options
+from mmsam_geo.cli.options import model_option, quality_option, source_options
 
 
 @click.command()
@@ -11,14 +11,8 @@ from mmsam_geo.cli.options import source_options
 @click.option("--boxes", metavar="FILE", help="One box or polygon for each building.")
 @click.option("--points", metavar="FILE", help="Points on buildings, and off them.")
 @click.option("--area", metavar="FILE", help="Work only within these polygons.")
-@click.option("--model", metavar="NAME|FOLDER", help="A trained model, or stock SAM such as sam2.1-tiny.")
-@click.option(
-    "--quality",
-    type=click.Choice(["fast", "best"]),
-    default="fast",
-    show_default=True,
-    help="best zooms in, and takes longer.",
-)
+@model_option
+@quality_option
 @click.option("--raw-outlines", is_flag=True, help="Keep the outlines as traced: do not straighten or separate them.")
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
 @click.option("--mask", type=Path, metavar="OUT.tif", help="Also write the footprints as a raster.")

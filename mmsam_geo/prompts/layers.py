@@ -25,13 +25,19 @@ def read_polygons(layer: LayerLike, *, to_crs: object, default_crs: object, crs:
     """The layer's rows that cover some ground, as valid polygons in `to_crs`."""
     label = label_of(layer, "polygons")
     frame = open_layer(layer, label, default_crs, crs)
-    polygons = projected(frame.set_geometry(_densified(_valid(frame.geometry))), to_crs, label)
-    polygons = polygons.set_geometry(_valid(polygons.geometry))
-    polygons = polygons[shapely.area(polygons.geometry.values) > 0].reset_index(drop=True)
-    if len(frame) and not len(polygons):
-        raise InputError(f"{label}: holds no polygon that can be placed. Give a polygon layer, and check its CRS.")
+    polygons = placed_polygons(frame, to_crs, label).reset_index(drop=True)
     if len(polygons) < len(frame):
         logger.warning("%s: left out %d rows that hold no polygon", label, len(frame) - len(polygons))
+    return polygons
+
+
+def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
+    """As `read_polygons`, for a layer that is open. Rows keep their index."""
+    polygons = projected(frame.set_geometry(_densified(_valid(frame.geometry))), to_crs, label)
+    polygons = polygons.set_geometry(_valid(polygons.geometry))
+    polygons = polygons[shapely.area(polygons.geometry.values) > 0]
+    if len(frame) and not len(polygons):
+        raise InputError(f"{label}: holds no polygon that can be placed. Give a polygon layer, and check its CRS.")
     return polygons
 
 

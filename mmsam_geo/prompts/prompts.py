@@ -71,14 +71,16 @@ def _dimensions(frame: gpd.GeoDataFrame) -> NDArray[np.int_]:
 def _stacked(boxes: gpd.GeoDataFrame, points: gpd.GeoDataFrame) -> pd.DataFrame:
     tables = [pd.DataFrame(frame).drop(columns="geometry") for frame in (boxes, points)]
     filled = [table for table in tables if len(table)] or [max(tables, key=lambda table: table.shape[1])]
-    if len(filled) > 1:  # a column that only one of them has gains nulls, which must not turn integers into floats
-        filled = [
-            table.apply(lambda column: column.convert_dtypes() if column.dtype.kind in "iub" else column)
-            if table.shape[1]
-            else table
-            for table in filled
-        ]
+    if len(filled) > 1:  # a column that only one of them has gains nulls
+        filled = [with_room_for_nulls(table) for table in filled]
     return pd.concat(filled, ignore_index=True).reset_index(drop=True)
+
+
+def with_room_for_nulls(table: pd.DataFrame) -> pd.DataFrame:
+    """In types that nulls do not change: they would turn plain integers into floats."""
+    if not table.shape[1]:
+        return table
+    return table.apply(lambda column: column.convert_dtypes() if column.dtype.kind in "iub" else column)
 
 
 def _clicks(shapes: NDArray, include: NDArray, owners: NDArray, has_box: NDArray[np.bool_]) -> list[NDArray]:

@@ -39,6 +39,17 @@ def test_segment_takes_the_selected_boxes_and_keeps_their_attributes(town):
     assert percentages[-1] == 100
 
 
+def test_update_adds_what_the_layer_lacks_and_colours_the_changes(town, tmp_path):
+    old = QgsVectorLayer(f"{town['buildings']}|subset=building_id % 2 = 0")
+    parameters = {"RGB": str(town["rgb"]), "FOOTPRINTS": old, "OUTPUT": str(tmp_path / "updated.gpkg")}
+    processing.runAndLoadResults("mmsam:update", parameters)
+    [updated] = QgsProject.instance().mapLayers().values()
+    rows = [(feature["building_id"], feature["change"]) for feature in updated.getFeatures()]
+    assert [key for key, change in rows if change != "new"] == [feature["building_id"] for feature in old.getFeatures()]
+    coloured = {category.value() for category in updated.renderer().categories()}
+    assert {"redrawn", "new"} <= {change for _, change in rows} <= coloured
+
+
 def test_a_model_chains_rasterize_into_align(town):
     given, model = QgsProcessingModelChildParameterSource, QgsProcessingModelAlgorithm("chain")
     steps = {
@@ -90,7 +101,7 @@ def test_the_librarys_message_becomes_the_error(town):
 
 def test_every_algorithm_and_parameter_has_help():
     algorithms = QgsApplication.processingRegistry().providerById("mmsam").algorithms()
-    assert {algorithm.name() for algorithm in algorithms} == {"segment", "train", "rasterize", "align"}
+    assert {algorithm.name() for algorithm in algorithms} == {"segment", "update", "train", "rasterize", "align"}
     for algorithm in algorithms:
         assert algorithm.shortHelpString()
         assert all(parameter.help() for parameter in algorithm.parameterDefinitions())

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from qgis.core import (
+    QgsCategorizedSymbolRenderer,
     QgsFeatureSink,
+    QgsFillSymbol,
     QgsProcessing,
     QgsProcessingContext,
     QgsProcessingException,
@@ -17,12 +19,15 @@ from qgis.core import (
     QgsProcessingParameterNumber,
     QgsProcessingParameterRasterDestination,
     QgsProcessingUtils,
+    QgsRendererCategory,
     QgsVectorLayer,
 )
 
 from .command import Command, Parameters
 
 POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
+CHANGE_COLOURS = {"redrawn": "#ffe000", "new": "#00e5ff", "not found": "#ff2d55", "not checked": "#b0b0b0"}
+OUTLINE = {"style": "no", "outline_width": "0.5", "joinstyle": "miter"}
 
 
 class _WithModel(Command):
@@ -49,28 +54,14 @@ class _WithModel(Command):
         return [*arguments, f"--model={model}"] if model else arguments
 
 
-class Segment(_WithModel):
-    """Outlines one building for each box or point, from one sensor or several together. With neither boxes nor points,
-    it finds every building in the layers, or in the area.
+class _ToBuildings(_WithModel):
+    _output = ""
 
-    The layers may differ in CRS and resolution. The result keeps each prompt's attributes, and adds a score, the area,
-    and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.
-
-    A model's first use downloads SAM (150 MB) and takes half a minute more.
-    """
-
-    title = "Outline buildings"
-
-    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
-        super().initAlgorithm()
-        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
-        self.add_features("POINTS", "Points", POINTS, "A point on each building.")
+    def add_shared(self) -> None:
         self.add_features("AREA", "Area", POLYGONS, "Work only inside these polygons.")
         self.add_model("Model")
         quality = QgsProcessingParameterEnum("QUALITY", "Quality", ["Fast", "Best"], defaultValue=0)
         self.add(quality, "The best quality takes several times as long.")
-        raw = QgsProcessingParameterBoolean("RAW", "Raw outlines", defaultValue=False)
-        self.add(raw, "Follow the mask, and do not straighten walls.", advanced=True)
         self.add(QgsProcessingParameterFeatureSink("OUTPUT", "Buildings", POLYGONS), "The footprints.")
 
     def processAlgorithm(
@@ -86,7 +77,59 @@ class Segment(_WithModel):
         sink, key = self.parameterAsSink(parameters, "OUTPUT", context, found.fields(), found.wkbType(), found.crs())
         if sink is None or not sink.addFeatures(found.getFeatures(), QgsFeatureSink.Flag.FastInsert):
             raise QgsProcessingException(self.invalidSinkError(parameters, "OUTPUT"))
+        self._output = key
         return {"OUTPUT": key}
+
+
+class Segment(_ToBuildings):
+    """Outlines one building for each box or point, from one sensor or several together. With neither boxes nor points,
+    it finds every building in the layers, or in the area.
+
+    The layers may differ in CRS and resolution. The result keeps each prompt's attributes, and adds a score, the area,
+    and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.
+
+    A model's first use downloads SAM (150 MB) and takes half a minute more.
+    """
+
+    title = "Outline buildings"
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
+        self.add_features("POINTS", "Points", POINTS, "A point on each building.")
+        raw = QgsProcessingParameterBoolean("RAW", "Raw outlines", defaultValue=False)
+        self.add(raw, "Follow the mask, and do not straighten walls.", advanced=True)
+        self.add_shared()
+
+
+class Update(_ToBuildings):
+    """Redraws an old layer of footprints on new imagery, keeps its attributes, and adds the buildings that it lacks.
+
+    The imagery alone decides what stands, so the other layers may be older. The field change says what became of each
+    building: redrawn, new, not found or not checked. The last two keep their old outline.
+
+    A building that is not found is demolished, hidden or missed. Check those by eye, from the lowest score.
+    """
+
+    title = "Update footprints"
+    needed = ("rgb",)
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        old = QgsProcessingParameterFeatureSource("FOOTPRINTS", "Old footprints", [POLYGONS])
+        self.add(old, "The layer to bring up to date. It is not changed.")
+        self.add_shared()
+
+    def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: QgsProcessingFeedback) -> Parameters:
+        """Colour the outlines by their change."""
+        layer = QgsProcessingUtils.mapLayerFromString(self._output, context) if self._output else None
+        if isinstance(layer, QgsVectorLayer):
+            categories = [
+                QgsRendererCategory(change, QgsFillSymbol.createSimple({**OUTLINE, "outline_color": colour}), change)
+                for change, colour in CHANGE_COLOURS.items()
+            ]
+            layer.setRenderer(QgsCategorizedSymbolRenderer("change", categories))
+        return {}
 
 
 class Train(_WithModel):

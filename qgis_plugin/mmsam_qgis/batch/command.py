@@ -33,6 +33,7 @@ class Command(QgsProcessingAlgorithm):
 
     title: ClassVar[str]
     sensors: ClassVar[tuple[str, ...]] = tuple(SENSORS)
+    needed: ClassVar[tuple[str, ...]] = ()
 
     def name(self) -> str:
         return type(self).__name__.lower()
@@ -58,7 +59,8 @@ class Command(QgsProcessingAlgorithm):
         for key in self.sensors:
             sensor = SENSORS[key]
             kind = QgsProcessingParameterPointCloudLayer if sensor.points else QgsProcessingParameterRasterLayer
-            self.add(kind(key.upper(), sensor.label, optional=True), sensor.help, advanced=key in RARE_SENSORS)
+            layer = kind(key.upper(), sensor.label, optional=key not in self.needed)
+            self.add(layer, sensor.help, advanced=key in RARE_SENSORS)
         resolution = QgsProcessingParameterNumber(
             "RESOLUTION", "Pixel size (m)", QgsProcessingParameterNumber.Type.Double, optional=True, minValue=0.01
         )

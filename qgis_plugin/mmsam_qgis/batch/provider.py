@@ -2,7 +2,7 @@ from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
 from .. import ICON, NAME
-from .algorithms import Align, Rasterize, Segment, Train
+from .algorithms import Align, Rasterize, Segment, Train, Update
 
 
 class Provider(QgsProcessingProvider):
@@ -16,5 +16,5 @@ class Provider(QgsProcessingProvider):
         return QIcon(ICON)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (Segment, Train, Rasterize, Align):
+        for algorithm in (Segment, Update, Train, Rasterize, Align):
             self.addAlgorithm(algorithm())
