@@ -15,6 +15,7 @@ from pyproj.exceptions import ProjError
 from mmsam_geo.errors import InputError
 from mmsam_geo.prompts.columns import parse_crs, with_geometry
 from mmsam_geo.prompts.files import read_file
+from mmsam_geo.sources.ground import LONLAT
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,13 @@ def read_polygons(layer: LayerLike, *, to_crs: object, default_crs: object, crs:
 
 def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
     """As `read_polygons`, for a layer that is open. Rows keep their index."""
-    polygons = projected(frame.set_geometry(_densified(_valid(frame.geometry))), to_crs, label)
+    polygons = frame.set_geometry(_densified(_valid(frame.geometry)))
+    west, south, east, north = polygons.total_bounds
+    if max(east - west, north - south) > (20 if frame.crs.is_geographic else 2e6):  # a continent, or the world
+        degrees = projected(polygons, LONLAT, label)
+        held = _valid(degrees.geometry).intersection(_domain(to_crs))
+        polygons = degrees.set_geometry(_densified(_valid(held)))
+    polygons = projected(polygons, to_crs, label)
     polygons = polygons.set_geometry(_valid(polygons.geometry))
     polygons = polygons[shapely.area(polygons.geometry.values) > 0]
     if len(frame) and not len(polygons):
@@ -130,3 +137,11 @@ def _densified(shapes: gpd.GeoSeries) -> gpd.GeoSeries:
     """Edges of at most about a kilometre, since a long straight edge is curved in another CRS."""
     step = np.fmax(shapely.length(shapes.values) / 1000, 0.01 if shapes.crs.is_geographic else 1000)
     return shapes.segmentize(step)
+
+
+def _domain(crs: object) -> shapely.Geometry:
+    """The degrees that `crs` maps without tearing or much stretching. A polygon that goes beyond turns inside out."""
+    west, south = np.mgrid[-180:180:5, -90:90:5].reshape(2, -1)
+    cells = gpd.GeoSeries(shapely.box(west, south, west + 5, south + 5), crs=LONLAT)
+    with np.errstate(invalid="ignore"):
+        return cells[shapely.length(cells.to_crs(crs).values) < 1e7].union_all()

@@ -251,3 +251,19 @@ def test_csv_attributes_are_numbers_only_where_nothing_is_lost(tmp_path):
         "parcel": ["12.1", "12.10"],
         "price": ["1,234", "5,000"],
     }
+
+
+@pytest.mark.parametrize("to_crs", [32631, 2154, 3035, "+proj=tmerc +lon_0=3 +lat_0=44"])
+@pytest.mark.parametrize(
+    ("bounds", "crs", "holds"),
+    [
+        ((-180, -90, 180, 90), 4326, True),
+        ((-2e7, -2e7, 2e7, 2e7), 3857, True),
+        ((-150, -25, 170, 51), 4326, True),
+        ((20, -80, 180, 80), 4326, False),
+    ],
+)
+def test_an_area_as_large_as_the_world_keeps_its_inside(bounds, crs, holds, to_crs):
+    area = read_polygons(gpd.GeoSeries([shapely.box(*bounds)], crs=crs), to_crs=to_crs, default_crs=to_crs)
+    town = gpd.GeoSeries([shapely.Point(3.2, 43.3)], crs=4326).to_crs(to_crs)[0]
+    assert area.union_all().contains(town) == holds
