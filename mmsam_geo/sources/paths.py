@@ -1,6 +1,7 @@
 """From what the user typed (a file, folder, glob, URL or a list of them) to files."""
 
 import glob
+import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -61,7 +62,7 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
     if is_url(location):
         return [location]
     if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        return [str(path)]
+        return _listed_clouds(path) if _suffix(location) == ".vpc" else [str(path)]
     is_folder = os.path.isdir(path)  # noqa: PTH112
     pattern = str(Path(glob.escape(str(path)), "**", "*") if is_folder else path)
     matches = _matching(pattern) or _matching(pattern.replace("[", "[[]"))  # brackets may be part of a name
@@ -79,6 +80,24 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
 
 def _matching(pattern: str) -> list[str]:
     return sorted(match for match in glob.glob(pattern, recursive=True) if Path(match).is_file())  # noqa: PTH207
+
+
+def _listed_clouds(index: Path) -> list[str]:
+    """The files of a virtual point cloud, which is how QGIS holds tiles as one layer."""
+    try:
+        items = json.loads(index.read_bytes())["features"]
+        names = [item["assets"]["data"]["href"] for item in items]
+        files = [os.path.normpath(index.parent / name) for name in names]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{index}: cannot be read as a virtual point cloud. Build it again.") from error
+    if not files:
+        raise InputError(f"{index}: lists no point cloud. Build it again.")
+    for name, file in zip(names, files, strict=True):
+        if not os.path.isfile(file):  # noqa: PTH113
+            raise InputError(
+                f"{index}: lists {public_name(name)}, which is not on this computer. Build it again from local files."
+            )
+    return files
 
 
 def _envi_data(header: str) -> str:

@@ -1,3 +1,4 @@
+import json
 import struct
 
 import numpy as np
@@ -16,6 +17,7 @@ from mmsam_geo.sources.lidar import open_lidar
 from mmsam_geo.sources.points import survey
 from mmsam_geo.sources.points.files import open_points
 from mmsam_geo.sources.points.filling import fill_gaps
+from mmsam_geo.sources.sensors import open_sources
 
 CORE = np.s_[285:315, 285:315]  # the middle of the village's roof
 
@@ -261,3 +263,17 @@ def test_rasterize_writes_a_cog(village, run, tmp_path):
         roof, lawn = file.sample([(village.west + 60, village.south + 60), (village.west + 20, village.south + 20)])
     assert (roof[0], lawn[0]) == pytest.approx((6, 0), abs=0.15)
     assert "--overwrite" in run(*arguments).output
+
+
+def test_a_virtual_point_cloud_stands_for_its_local_tiles(village, tmp_path):
+    def opened(*names):
+        index.write_text(json.dumps({"features": [{"assets": {"data": {"href": name}}} for name in names]}))
+        return open_sources({"lidar": index}, None, {})["height"]
+
+    index, points = tmp_path / "ville.vpc", village.points()
+    west = points["x"] < village.west + 60
+    village.write("é/w.laz", points, where=west)
+    assert_house(opened("./é/w.laz", str(village.write("e.laz", points, where=~west))), village)
+    for names, cause in [([], "lists no"), ([None], "cannot be read"), (["moved.laz"], "moved.laz, which is not")]:
+        with pytest.raises(InputError, match=cause):
+            opened(*names)

@@ -17,7 +17,7 @@ from qgis.core import (
 
 from ..messages import UserError
 
-FILE_PROVIDERS = ("gdal", "pdal", "copc")
+FILE_PROVIDERS = ("gdal", "pdal", "copc", "vpc")
 # QGIS's GDAL has licensed drivers for these, and the library's has not.
 QGIS_ONLY_SUFFIXES = (".ecw", ".sid")
 

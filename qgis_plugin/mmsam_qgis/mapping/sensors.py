@@ -25,7 +25,7 @@ class Sensor(NamedTuple):
 
 SENSORS = {
     "rgb": Sensor("Imagery", "An orthophoto or satellite image"),
-    "lidar": Sensor("LiDAR", "A LAS, LAZ or COPC point cloud", points=True),
+    "lidar": Sensor("LiDAR", "A LAS, LAZ or COPC point cloud, or tiles as a virtual point cloud", points=True),
     "height": Sensor("Height", "Height above ground (nDSM)", "ndsm ndom height heights chm mnh hag"),
     "dsm": Sensor("Surface", "Elevation of roofs and trees (DSM)", "dsm dom mns mds surface"),
     "dtm": Sensor("Terrain", "Elevation of the bare ground (DTM), beside Surface or LiDAR", "dtm dgm mnt mdt terrain"),
