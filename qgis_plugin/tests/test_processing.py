@@ -9,6 +9,7 @@ import processing
 import pytest
 from qgis.core import (
     QgsApplication,
+    QgsGeometry,
     QgsProcessingException,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingFeedback,
@@ -18,6 +19,7 @@ from qgis.core import (
     QgsProject,
     QgsRasterLayer,
     QgsVectorLayer,
+    QgsVectorLayerUtils,
 )
 
 from driver import iou
@@ -39,6 +41,21 @@ def test_segment_takes_the_selected_boxes_and_keeps_their_attributes(town):
     assert percentages[-1] == 100
 
 
+@pytest.mark.parametrize("kind", ["string", "integer"])
+def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, kind):
+    truth = QgsVectorLayer(str(town["buildings"]))
+    house = next(truth.getFeatures()).geometry()
+    x0, y0, x1, y1 = house.boundingBox().toRectF().getCoords()
+    bow_tie = QgsGeometry.fromWkt(f"POLYGON (({x0} {y0}, {x1} {y1}, {x1} {y0}, {x0} {y1}, {x0} {y0}))")
+    fields = f"field=fid:{kind}&field=geom:string&field=name:string"
+    boxes = QgsVectorLayer(f"MultiPolygon?crs={truth.crs().authid()}&{fields}", "boxes", "memory")
+    for name, shape in zip("abc", (house, bow_tie, QgsGeometry()), strict=True):
+        boxes.dataProvider().addFeature(QgsVectorLayerUtils.createFeature(boxes, shape, {0: "7", 1: "x", 2: name}))
+    found = processing.run("mmsam:segment", {"RGB": str(town["rgb"]), "BOXES": boxes, "OUTPUT": "memory:"})["OUTPUT"]
+    rows = [(int(f["prompt_fid"]), f["prompt_geom"], f["name"], f.hasGeometry()) for f in found.getFeatures()]
+    assert rows == [(7, "x", "a", True), (7, "x", "b", True), (7, "x", "c", False)]
+
+
 def test_update_adds_what_the_layer_lacks_and_colours_the_changes(town, tmp_path):
     old = QgsVectorLayer(f"{town['buildings']}|subset=building_id % 2 = 0")
     parameters = {"RGB": str(town["rgb"]), "FOOTPRINTS": old, "OUTPUT": str(tmp_path / "updated.gpkg")}
@@ -48,6 +65,13 @@ def test_update_adds_what_the_layer_lacks_and_colours_the_changes(town, tmp_path
     assert [key for key, change in rows if change != "new"] == [feature["building_id"] for feature in old.getFeatures()]
     coloured = {category.value() for category in updated.renderer().categories()}
     assert {"redrawn", "new"} <= {change for _, change in rows} <= coloured
+
+
+def test_tiles_are_read_as_a_virtual_point_cloud(town, tmp_path):
+    tiles = {"LAYERS": [str(town["lidar"])], "OUTPUT": str(tmp_path / "town.vpc")}
+    parameters = {"LIDAR": processing.run("pdal:virtualpointcloud", tiles)["OUTPUT"], "OUTPUT": "TEMPORARY_OUTPUT"}
+    height = QgsRasterLayer(processing.run("mmsam:rasterize", parameters)["OUTPUT"])
+    assert 3 < height.dataProvider().bandStatistics(1).maximumValue < 60
 
 
 def test_a_model_chains_rasterize_into_align(town):

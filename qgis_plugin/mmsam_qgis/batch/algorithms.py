@@ -24,6 +24,7 @@ from qgis.core import (
 )
 
 from .command import Command, Parameters
+from .features import saved_copy
 
 POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
 CHANGE_COLOURS = {"redrawn": "#ffe000", "new": "#00e5ff", "not found": "#ff2d55", "not checked": "#b0b0b0"}
@@ -38,18 +39,16 @@ class _WithModel(Command):
         folder = QgsProcessingParameterFile("MODEL", label, QgsProcessingParameterFile.Behavior.Folder, optional=True)
         self.add(folder, "A trained model's folder, or a name such as sam2.1-tiny. By default, the building model.")
 
-    def shared_arguments(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> list[str]:
+    def shared_arguments(self, parameters: Parameters, context: QgsProcessingContext) -> list[str]:
         """Features go through a copy, which honours the selection, filters and unsaved edits, and has no login."""
         arguments = []
         for definition in self.parameterDefinitions():
             name = definition.name()
             if isinstance(definition, QgsProcessingParameterFeatureSource) and parameters.get(name):
-                path = self.parameterAsCompatibleSourceLayerPath(parameters, name, context, [], "gpkg", feedback)
-                if not path:
+                source = self.parameterAsSource(parameters, name, context)
+                if source is None:
                     raise QgsProcessingException(self.invalidSourceError(parameters, name))
-                arguments.append(f"--{name.lower()}={path}")
+                arguments.append(f"--{name.lower()}={saved_copy(source, name, context)}")
         model = self.parameterAsFile(parameters, "MODEL", context)
         return [*arguments, f"--model={model}"] if model else arguments
 
@@ -68,7 +67,7 @@ class _ToBuildings(_WithModel):
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Parameters:
         path = QgsProcessingUtils.generateTempFilename("buildings.gpkg")
-        arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={path}"]
+        arguments = [*self.shared_arguments(parameters, context), f"--output={path}"]
         arguments += ["--quality=best"] if self.parameterAsEnum(parameters, "QUALITY", context) else []
         arguments += ["--raw-outlines"] if self.parameterAsBoolean(parameters, "RAW", context) else []
         if not self.run_command(arguments, feedback):
@@ -160,7 +159,7 @@ class Train(_WithModel):
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Parameters:
         folder = self.parameterAsFileOutput(parameters, "OUTPUT", context)
-        arguments = [*self.shared_arguments(parameters, context, feedback), f"--output={folder}"]
+        arguments = [*self.shared_arguments(parameters, context), f"--output={folder}"]
         arguments.append(f"--minutes={self.parameterAsDouble(parameters, 'MINUTES', context)}")
         arguments += ["--complete"] if self.parameterAsBoolean(parameters, "COMPLETE", context) else []
         return {"OUTPUT": folder} if self.run_command(arguments, feedback) else {}
