@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mmsam_geo.errors import InputError
+from mmsam_geo.errors import InputError, refused
 
 COMMANDS = ("segment", "update", "train", "evaluate", "images", "align", "rasterize", "info", "demo", "serve")
 
@@ -23,6 +23,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(str(refused(error.filename, error))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

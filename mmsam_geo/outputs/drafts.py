@@ -9,11 +9,13 @@ from itertools import count
 from pathlib import Path
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.paths import check_access
 
 
 def resolved(path: str | os.PathLike[str]) -> Path:
     """A link is written through, not replaced."""
-    return Path(path).expanduser().resolve()
+    check_access(given := Path(path).expanduser())
+    return given.resolve()
 
 
 def holds_data(path: Path) -> bool:

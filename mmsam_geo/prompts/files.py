@@ -17,6 +17,7 @@ from pyogrio.util import vsi_path
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.prompts.spreadsheets import read_csv
+from mmsam_geo.sources.paths import check_access
 
 UNNAMED_KEYS = {"", "fid", "ogc_fid"}
 
@@ -26,6 +27,7 @@ def read_file(location: str) -> pd.DataFrame:
     location, _, subset = location.partition("|subset=")
     name, *settings = location.split("|")
     path = Path(name).expanduser()
+    check_access(path)
     if not name or not path.exists():
         raise InputError(f"{name}: no such file. Check the path.")
     try:
@@ -33,7 +35,8 @@ def read_file(location: str) -> pd.DataFrame:
             return read_csv(path)
         if path.suffix.lower() in {".parquet", ".geoparquet"}:
             return _read_parquet(path)
-        with _plainly_named(path) as plain:
+        with _plainly_named(path) as plain, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Measured|Non closed ring|.*Retrying with IMMUTABLE")
             layer = _chosen_layer(plain, dict(setting.partition("=")[::2] for setting in settings), name)
             return _read_layer(plain, layer, subset or None)
     except (DataSourceError, DataLayerError, OSError, ValueError) as error:
@@ -85,20 +88,18 @@ def _read_layer(path: Path, layer: str, where: str | None) -> pd.DataFrame:
     def read(**options: Any) -> pd.DataFrame:
         return pyogrio.read_dataframe(path, layer=layer, fid_as_index=True, force_2d=True, on_invalid="fix", **options)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Measured|Non closed ring")
-        info = pyogrio.read_info(path, layer=layer)
-        frame = read(where=where)
-        for name, dtype in zip(info["fields"], info["dtypes"], strict=True):
-            if name not in frame:
-                continue
-            if dtype == "datetime64[D]":
-                frame[name] = frame[name].dt.date
-            elif dtype.startswith(("int", "bool")) and frame[name].dtype.kind == "f":  # nulls turned them to floats
-                values = frame[name]
-                if values.abs().max() >= 2**53:
-                    values = read(columns=[name], where=f'"{name}" IS NOT NULL')[name]
-                frame[name] = values.astype("boolean" if dtype == "bool" else dtype.title())
+    info = pyogrio.read_info(path, layer=layer)
+    frame = read(where=where)
+    for name, dtype in zip(info["fields"], info["dtypes"], strict=True):
+        if name not in frame:
+            continue
+        if dtype == "datetime64[D]":
+            frame[name] = frame[name].dt.date
+        elif dtype.startswith(("int", "bool")) and frame[name].dtype.kind == "f":  # nulls turned them to floats
+            values = frame[name]
+            if values.abs().max() >= 2**53:
+                values = read(columns=[name], where=f'"{name}" IS NOT NULL')[name]
+            frame[name] = values.astype("boolean" if dtype == "bool" else dtype.title())
     key = info["fid_column"] or ""
     if key.lower() not in UNNAMED_KEYS and key not in frame:
         frame.insert(0, key, frame.index)

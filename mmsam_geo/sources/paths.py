@@ -1,12 +1,13 @@
 """From what the user typed (a file, folder, glob, URL or a list of them) to files."""
 
+import errno
 import glob
 import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from mmsam_geo.errors import InputError
+from mmsam_geo.errors import InputError, refused
 
 PathsLike = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -46,6 +47,17 @@ def are_points(files: Sequence[str]) -> bool:
     return all(_suffix(file) in POINT_SUFFIXES for file in files)
 
 
+def check_access(path: Path) -> None:
+    """Refuse a path that this user may not read, which would otherwise seem missing, empty or damaged."""
+    try:
+        path.stat()
+        if not os.access(path, os.R_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP):
+            raise refused(path, error) from error
+
+
 def _as_list(paths: PathsLike) -> list[str]:
     locations = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not locations or not all(locations):
@@ -61,9 +73,10 @@ def _expand(location: str, kinds: Sequence[Collection[str]]) -> list[str]:
     path = Path(os.path.expanduser(location))  # noqa: PTH111 (Path.expanduser raises on a name such as ~old.tif)
     if is_url(location):
         return [location]
-    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+    check_access(path)
+    if path.is_file():
         return _listed_clouds(path) if _suffix(location) == ".vpc" else [str(path)]
-    is_folder = os.path.isdir(path)  # noqa: PTH112
+    is_folder = path.is_dir()
     pattern = str(Path(glob.escape(str(path)), "**", "*") if is_folder else path)
     matches = _matching(pattern) or _matching(pattern.replace("[", "[[]"))  # brackets may be part of a name
     for suffixes in kinds:
