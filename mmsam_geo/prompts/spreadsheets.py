@@ -37,7 +37,8 @@ def read_csv(path: Path) -> pd.DataFrame:
     names = names.where(repeats == 0, names + "_" + (repeats + 1).astype(str))
     table = rows[~(rows.fillna("") == rows.iloc[0].fillna("")).all(axis=1)].set_axis(list(names), axis="columns")
     coordinates = coordinate_columns(table.columns)
-    return pd.DataFrame({name: table[name] if name in coordinates else _typed(table[name]) for name in table})
+    groups = ",." if separator == ";" else ","  # semicolons come from where a point can mark thousands
+    return pd.DataFrame({name: table[name] if name in coordinates else _typed(table[name], groups) for name in table})
 
 
 def _find_header(lines: io.StringIO, path: Path) -> tuple[int, int, str]:
@@ -51,16 +52,19 @@ def _find_header(lines: io.StringIO, path: Path) -> tuple[int, int, str]:
     raise InputError(f"{path}: {NO_COORDINATES}")
 
 
-def _typed(column: pd.Series) -> pd.Series:
-    """Numbers where nothing is lost by it: 007, 1,234 and a column with both 12.1 and 12.10 stay text."""
+def _typed(column: pd.Series, groups: str) -> pd.Series:
+    """Numbers where nothing is lost by it: 007, 1,234 and a column with both 12.1 and 12.10 stay text.
+
+    `groups` are the marks that may separate thousands.
+    """
     text = filled_cells(column)
     if text.empty:
         return column
     if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         return text.astype("int64").astype("Int64").reindex(column.index)
     decimal = text.str.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]+)?").all()
-    commas = text[text.str.contains(",")]
-    if not decimal or (commas.size and commas.str.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}").all()):
+    marked = text[text.str.contains(f"[{groups}]")]
+    if not decimal or (marked.size and marked.str.fullmatch(rf"-?[1-9][0-9]{{0,2}}[{groups}][0-9]{{3}}").all()):
         return column
     numbers = text.str.replace(",", ".").astype(float)
     return numbers.reindex(column.index) if numbers.nunique() == text.nunique() else column

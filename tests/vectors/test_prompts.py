@@ -267,3 +267,9 @@ def test_an_area_as_large_as_the_world_keeps_its_inside(bounds, crs, holds, to_c
     area = read_polygons(gpd.GeoSeries([shapely.box(*bounds)], crs=crs), to_crs=to_crs, default_crs=to_crs)
     town = gpd.GeoSeries([shapely.Point(3.2, 43.3)], crs=4326).to_crs(to_crs)[0]
     assert area.union_all().contains(town) == holds
+
+
+def test_a_point_that_may_mark_thousands_is_not_taken_for_decimals(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x;y;m2;h\n700.000,5;6.300.000;1.990;3.5\n700.100;6.300.000;85;4.125\n")
+    attributes = read_prompts(None, path, to_crs=2154, default_crs=2154).attributes
+    assert attributes.to_dict("list") == {"m2": ["1.990", "85"], "h": [3.5, 4.125]}
