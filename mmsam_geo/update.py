@@ -14,12 +14,15 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from odc.geo.geobox import GeoBox
 
 from mmsam_geo.batch import IncompleteError, segment_tiles
 from mmsam_geo.errors import InputError
+from mmsam_geo.inference.routing import route
 from mmsam_geo.jobs.identity import input_files
 from mmsam_geo.jobs.request import PathLike, Request
 from mmsam_geo.jobs.targets import check_free, checked_targets
+from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.attributes import join_results
 from mmsam_geo.outputs.vectors import write_buildings
 from mmsam_geo.polygons.footprints import separate
@@ -63,6 +66,7 @@ def update_footprints(
     targets = checked_targets(Request(sources, footprints, output, area=area))
     check_free(targets, [name for names in input_files(sources).values() for name in names], overwrite)
     scene, label = Scene.open(sources, **scene_options), label_of(footprints, "footprints")
+    route(find_model(model), scene.sensors)  # refuses a sensor that the model lacks, before the long search
     placing = {"default_crs": scene.crs, "crs": scene_options.get("crs")}
     old = open_layer(footprints, label, **placing)
     known = placed_polygons(old, scene.grid.crs, label).geometry
@@ -70,6 +74,7 @@ def update_footprints(
     if area is not None:
         region &= read_polygons(area, to_crs=scene.grid.crs, **placing).union_all()
     checked = known.iloc[np.sort(known.sindex.query(region, "covers"))]
+    checked = checked[np.array([_in_view(scene, shape) for shape in checked], bool)]
     if checked.empty:
         place = "on the photo" if area is None else "on the photo and in the area"
         raise InputError(f"{label}: has no footprint {place}. Check its CRS; to start a layer, use segment.")
@@ -83,6 +88,12 @@ def update_footprints(
     if output is not None:
         write_buildings(result, output, overwrite)
     return result
+
+
+def _in_view(scene: Scene, shape: shapely.Geometry) -> bool:
+    """A building that runs into a collar or a missing tile would be redrawn cut short."""
+    window = GeoBox.from_bbox(shape.bounds, scene.grid.crs, shape=(16, 16), tight=True)
+    return bool(scene.sources["rgb"].read(window).valid.mean() > 0.9)
 
 
 def _outlined(
@@ -120,7 +131,7 @@ def _changes(
 ) -> gpd.GeoDataFrame:
     """The model's columns for the old rows that it saw, under their numbers, and for new rows, under negative ones."""
     boxes = _boxes(checked, found.geometry)
-    seen = from_photo(boxes).query("sensors != ''")
+    seen = from_photo(boxes)
     stands = _share_under(seen.geometry, found.geometry) >= STANDING
     redrawn = seen[stands]
     if from_all and len(redrawn):

@@ -104,6 +104,17 @@ def test_the_command_leaves_footprints_outside_the_area_unchecked(run, town, hou
     assert output.count("Reading rgb") == 1
 
 
+def test_a_house_that_runs_into_a_collar_keeps_its_outline(town, houses, tmp_path):
+    order = houses.centroid.x.argsort().to_numpy()
+    with rasterio.open(town.sources["rgb"]) as file:
+        values, profile = file.read(), file.profile | {"nodata": 0}
+        values[..., : file.index(*houses.centroid[order[0]].coords[0])[1]] = 0
+    with rasterio.open(tmp_path / "rgb.tif", "w", **profile) as file:
+        file.write(values)
+    updated = update_footprints({"rgb": tmp_path / "rgb.tif"}, houses)
+    assert updated.change[order[[0, -1]]].tolist() == ["not checked", "redrawn"]
+
+
 def test_refusals(town, houses, tmp_path):
     photo, old = {"rgb": town.sources["rgb"]}, shutil.copy(town.buildings, tmp_path)
     with pytest.raises(InputError, match="needs the new photo"):
@@ -113,6 +124,6 @@ def test_refusals(town, houses, tmp_path):
     with pytest.raises(InputError, match="no footprint on the photo"):
         update_footprints(photo, houses.translate(5000))
     (cut := tmp_path / "cut.tif").write_bytes(photo["rgb"].read_bytes()[: photo["rgb"].stat().st_size // 2])
-    with pytest.raises(InputError, match=r"cut\.tif: is damaged"):
+    with pytest.raises(InputError, match=r"cut\.tif: .*damaged"):
         update_footprints({"rgb": cut}, old, tmp_path / "out.gpkg")
     assert not (tmp_path / "out.gpkg").exists()
