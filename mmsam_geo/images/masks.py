@@ -15,7 +15,7 @@ from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.training.datasets.frames import fitted, fitted_boxes, to_sample, to_square
-from mmsam_geo.training.forward import decode, enlarge, fuse, unbatch
+from mmsam_geo.training.forward import decode, enlarge, fuse
 from mmsam_geo.training.samples import whole
 
 BATCH = 8
@@ -53,7 +53,7 @@ class Masker:
         prompts = [Prompt(box) for box in fitted_boxes(frame, self.side)]
         height, width = fitted(frame.shape, self.side)
         with torch.no_grad(), mixed_precision(self.network.device):
-            decoded = list(decode(self.network, unbatch(levels) * len(prompts), prompts, BATCH))
+            decoded = list(decode(self.network, levels, prompts, most=BATCH))
         for batch, logits, scores in decoded:
             squares = torch.full((len(logits), self.side, self.side), OUTSIDE, device=logits.device)
             windows = batch.cut(list(squares), self.side // CELL)

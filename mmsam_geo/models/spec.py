@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from mmsam_geo.cache import digest, file_stamp
-from mmsam_geo.errors import InputError
+from mmsam_geo.errors import InputError, refused
 from mmsam_geo.models.stock import STOCK, local_copy
 
 FORMAT = 1
@@ -70,14 +72,20 @@ def find_model(model: str | os.PathLike[str] | None) -> ModelSpec:
     if model in STOCK:
         return ModelSpec(str(model), str(model))
     folder = SHIPPED / model if model in shipped else Path(model).expanduser()
-    if not ((folder / MANIFEST).is_file() and (folder / WEIGHTS).is_file()):
+    try:
+        (folder / WEIGHTS).open("rb").close()
+        with safe_open(folder / WEIGHTS, "numpy"):  # Its header shows a cut file now, long before it is loaded.
+            return _read(folder.resolve())
+    except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{model}: not a model. Give a folder that `mmsam-geo train` wrote, with {MANIFEST} and {WEIGHTS} in it, "
             f"or one of: {', '.join([*shipped, *STOCK])}."
-        )
-    try:
-        return _read(folder.resolve())
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        ) from None
+    except OSError as error:
+        raise refused(error.filename or folder, error) from error
+    except SafetensorError as error:
+        raise damaged(folder / WEIGHTS, error) from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(folder / MANIFEST, error) from error
 
 

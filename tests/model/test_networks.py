@@ -189,6 +189,13 @@ def test_a_damaged_model_folder_is_named(tmp_path, damage, message):
         Network(find_model(folder))
 
 
+def test_cut_weights_are_refused_before_anything_is_loaded(tmp_path):
+    weights = shutil.copytree(find_model("mask-free").folder, tmp_path / "cut") / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1000])
+    with pytest.raises(InputError, match=r"weights\.safetensors: damaged"):
+        find_model(weights.parent)
+
+
 def test_sam_loads_from_a_local_folder(tmp_path, monkeypatch):
     downloaded = fetch("sam2.1-tiny")
     monkeypatch.setenv("MMSAM_GEO_SAM", str(tmp_path))
