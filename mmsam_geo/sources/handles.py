@@ -4,8 +4,10 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
@@ -15,9 +17,11 @@ from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.paths import is_url, public_name
 
 MAX_IDLE = 32  # macOS allows a process 256 open files
+LEAST_CACHE, MOST_CACHE = 16 * 2**20, 256 * 2**20
+_WINDOW, _WINDOWS_CACHED = 1024, 6
+_MEMBER_BLOCK = re.compile(rb'BlockXSize="(\d+)" BlockYSize="(\d+)"')
 _BAD_BLOCK = re.compile(r"(.+), band \d+: IReadBlock failed")
 _GDAL_OPTIONS = {
-    "GDAL_CACHEMAX": 256 * 2**20,
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or the missing end of a JPEG reads as grey
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # this shortcut reads a truncated PNG without an error
     "GDAL_HTTP_CONNECTTIMEOUT": 30,
@@ -32,6 +36,9 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 class Handles:
     """Keeps the most recently used files open, since GDAL's cache of decoded blocks lives with the handle."""
 
+    cache_bytes = LEAST_CACHE
+    """GDAL has one cache for the process, and fills it. So it is only as large as some file has needed."""
+
     def __init__(self) -> None:
         self._idle: list[tuple[str, DatasetReader]] = []
         self._lock = threading.Lock()
@@ -42,12 +49,20 @@ class Handles:
         # Listing a folder of thousands of tiles at each opening would take quadratic time.
         listing = "EMPTY_DIR" if is_url(location) else "TRUE"
         try:
-            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, **_GDAL_OPTIONS):
-                dataset = self._take(location) or rasterio.open(location)
+            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, GDAL_CACHEMAX=self.cache_bytes, **_GDAL_OPTIONS):
+                dataset = self._take(location) or self._open(location)
                 yield dataset
                 self._keep(location, dataset)
         except (RasterioError, CPLE_BaseError) as error:
             raise _failure(location, error) from error
+
+    @staticmethod
+    def _open(location: str) -> DatasetReader:
+        dataset = rasterio.open(location)
+        if dataset.count:
+            wanted = min(_WINDOWS_CACHED * _decoded_bytes(dataset), MOST_CACHE)
+            Handles.cache_bytes = max(Handles.cache_bytes, wanted)
+        return dataset
 
     def _take(self, location: str) -> DatasetReader | None:
         with self._lock:
@@ -59,6 +74,21 @@ class Handles:
             self._idle.append((location, dataset))
             if len(self._idle) > MAX_IDLE:
                 self._idle.pop(0)[1].close()
+
+
+def _decoded_bytes(dataset: DatasetReader) -> int:
+    """What reading one window decodes. In a file of strips that is its whole width, which the next window shares."""
+    rows, columns = _member_block(dataset) if dataset.driver == "VRT" else dataset.block_shapes[0]
+    pixels = min(_WINDOW + rows, dataset.height) * min(_WINDOW + columns, dataset.width)
+    return int(pixels * dataset.count * np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64")).itemsize)
+
+
+def _member_block(vrt: DatasetReader) -> tuple[int, int]:
+    """A VRT's own blocks are nominal, and GDAL does not tell its members'. Unless it states them, assume strips."""
+    with suppress(OSError), Path(vrt.name).open("rb") as file:
+        if stated := _MEMBER_BLOCK.search(file.read(2**16)):
+            return int(stated[2]), int(stated[1])
+    return 1, vrt.width
 
 
 def _failure(location: str, error: BaseException) -> Unreadable:
