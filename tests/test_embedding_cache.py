@@ -78,10 +78,9 @@ def test_the_cap_comes_from_the_environment(monkeypatch):
 
 def test_compiled_graphs_are_bounded_but_never_evicted_in_use(tmp_path, monkeypatch):
     monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
-    monkeypatch.setitem(cache.MOST_BYTES, "graphs", 150)
 
     def graph(key):
-        return cache.cached_folder("graphs", key, lambda folder: (folder / "blob").write_bytes(bytes(100)))
+        return cache.cached_folder("graphs", key, lambda folder: (folder / "blob").write_bytes(bytes(100)), 150)
 
     for folder in (graph("old"), graph("used")):
         os.utime(folder, (1e9, 1e9))

@@ -1,8 +1,6 @@
 """Encoded images on disk, found again by their pixels."""
 
 import logging
-import math
-import os
 import shutil
 import uuid
 from collections.abc import Sequence
@@ -13,27 +11,19 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import cache_root, digest, mark_used, trim
-from mmsam_geo.errors import InputError
+from mmsam_geo.cache import cache_root, cap_bytes, digest, make_room, mark_used
 from mmsam_geo.inference.parts import Part, Runtime
 
 logger = logging.getLogger(__name__)
 
 CAP_VARIABLE, DEFAULT_GB = "MMSAM_GEO_EMBEDDING_CACHE_GB", 2.0
-SLACK = 0.02
-"""The share of the cap that is written between two trims."""
 LEFT_FREE = 10**9
 """Bytes of the disk that the cache leaves to the job's own results."""
 
 
 def with_embedding_cache(runtime: Runtime) -> Runtime:
-    text = os.environ.get(CAP_VARIABLE) or DEFAULT_GB
-    with suppress(ValueError):
-        if 0 <= (gigabytes := float(text)) < math.inf:
-            return CachedRuntime(runtime, cache_root() / "embeddings", gigabytes * 1e9) if gigabytes else runtime
-    raise InputError(
-        f"{CAP_VARIABLE}: {text} is not a number of gigabytes. Set it to one such as 2, or 0 for no cache."
-    )
+    most_bytes = cap_bytes(CAP_VARIABLE, DEFAULT_GB)
+    return CachedRuntime(runtime, cache_root() / "embeddings", most_bytes) if most_bytes else runtime
 
 
 class CachedRuntime:
@@ -41,7 +31,6 @@ class CachedRuntime:
 
     def __init__(self, runtime: Runtime, folder: Path, most_bytes: float) -> None:
         self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
-        self._untrimmed = math.inf
         self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
         self.decoded_together = runtime.decoded_together
 
@@ -75,10 +64,7 @@ class CachedRuntime:
             draft.replace(entry)
         finally:
             draft.unlink(missing_ok=True)
-        self._untrimmed += sum(level.nbytes for level in levels)
-        if self._untrimmed > SLACK * self._most_bytes:
-            self._untrimmed = 0
-            trim(self._folder, (1 - SLACK) * self._most_bytes)
+        make_room(entry, self._most_bytes)
 
 
 def _read(entry: Path) -> list[NDArray]:

@@ -30,6 +30,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
 logger = logging.getLogger(__name__)
+MOST_BYTES = 2 * 10**9
 PACKAGE = Path(__file__).parent.parent
 DEFINITION = [
     "inference/graphs",
@@ -78,7 +79,7 @@ class OpenVinoRuntime:
     def _import(self, part: Part) -> tuple[Any, Any]:
         """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
         for _ in range(2):
-            folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part))
+            folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part), MOST_BYTES)
             for path in folder.glob("*.blob"):
                 with path.open("rb") as file, suppress(ValueError):  # An empty file cannot be mapped.
                     content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

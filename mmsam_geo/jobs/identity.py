@@ -16,7 +16,7 @@ import pyproj
 import rasterio
 import shapely
 
-from mmsam_geo.cache import digest
+from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine
 from mmsam_geo.jobs.blocks import Block, Loss
@@ -115,16 +115,9 @@ def _stamps(locations: Sequence[str]) -> str:
             raise _Unknowable
         names = (f"{stem}.{end}".lower() for stem in (path.name, path.stem) for end in (*SIDECARS, *WORLD_FILES))
         beside = listing(path.parent)
-        local.append(digest(_file_stamp(path), [_file_stamp(beside[name]) for name in names if name in beside]))
+        files = path, *(beside[name] for name in names if name in beside)
+        local.append(digest(*(file_stamp(file, exact=True) for file in files)))
     return digest(locations, local, remote)
-
-
-def _file_stamp(path: Path) -> tuple[object, ...]:
-    """The time of the last change of status shows an edit whose modification time was put back."""
-    if not path.exists():
-        return ()
-    status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _remote_stamp(url: str) -> tuple[str | None, ...]:

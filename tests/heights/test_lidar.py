@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import struct
 
 import numpy as np
@@ -14,7 +16,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.lidar import open_lidar
-from mmsam_geo.sources.points import survey
+from mmsam_geo.sources.points import binning, survey
 from mmsam_geo.sources.points.files import open_points
 from mmsam_geo.sources.points.filling import fill_gaps
 from mmsam_geo.sources.sensors import open_sources
@@ -204,6 +206,34 @@ def test_large_survey_bins_only_the_tiles_that_are_read_and_only_once(village, c
     colour = lidar(*paths, product="colour").read(village.grid)
     np.testing.assert_allclose(colour.values[:, 300, 300], [200, 90, 7], atol=0.01)
     assert len(list(cache.glob("lidar/*/index.json"))) == 2  # this tile, and the one that set the cell size
+
+
+def test_the_cache_is_capped_and_a_running_job_remakes_what_it_lost(village, cache, monkeypatch):
+    monkeypatch.setenv(binning.CAP_VARIABLE, "0.0003")  # room for one of these
+    first, second, third = (village.write(f"{n}.las", village.points(4, seed=n)) for n in range(3))
+    running = lidar(first)
+    before = running.read(village.grid).values
+    [folder] = (index.parent for index in cache.glob("lidar/*/index.json"))
+    os.utime(folder, (1e9, 1e9))
+    running.read(village.grid)
+    lidar(second)
+    assert folder.is_dir()  # it was read a moment ago
+    os.utime(folder, (1e9, 1e9))
+    lidar(third)
+    assert not folder.exists()
+    np.testing.assert_array_equal(running.read(village.grid).values, before)
+
+
+def test_cells_are_never_those_of_another_version_of_the_file(village, cache):
+    points = village.points(4)
+    path = village.write("a.las", points)
+    running, status = lidar(path), path.stat()
+    village.write("a.las", points | {"z": points["z"] + 3 * (points["classification"] == 1)})
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert np.median(lidar(path).read(village.grid).values[0][CORE]) == pytest.approx(9, abs=0.3)
+    shutil.rmtree(cache)
+    with pytest.raises(InputError, match=r"a\.las: was changed"):
+        running.read(village.grid)
 
 
 @pytest.mark.parametrize("point_format", [6, 7])

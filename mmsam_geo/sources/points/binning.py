@@ -4,13 +4,16 @@ import json
 import math
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import cached_folder, digest, file_stamp
+from mmsam_geo.cache import cached_folder, cap_bytes, digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
 from mmsam_geo.sources.points.files import read_chunks
@@ -18,6 +21,7 @@ from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK, FIRST, GROUND, WATER, Block, Spill
 from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Window
 
+CAP_VARIABLE, DEFAULT_GB = "MMSAM_GEO_LIDAR_CACHE_GB", 10.0
 _VERSION = 1
 _PATCH = 8  # metres; density is counted in patches, so that empty land does not dilute it
 _LEAST_DENSITY = 0.1  # pulses per m²
@@ -28,10 +32,42 @@ _FINEST = 5  # cells per metre
 # On metre cells: "ground" and "-ground" (highest and negated lowest), or "-lowest" if no point is classed as ground.
 _METRE_LAYERS = ("ground", "-ground", "-lowest")
 
+_Content = TypeVar("_Content")
+
+
+class _Stored:
+    """A file's folder in the cache. If that is evicted or deleted during a job, it is made again."""
+
+    def __init__(self, cloud: Cloud, lattice: CellLattice, size: int | None, intensity: bool) -> None:
+        self._path, self._recipe = cloud.file.path, (cloud, lattice, size, intensity)
+        self._stamp, self._most_bytes = file_stamp(self._path, exact=True), cap_bytes(CAP_VARIABLE, DEFAULT_GB)
+        self._key = digest(_VERSION, self._stamp, cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
+
+    def read(self, name: str, load: Callable[[Path], _Content]) -> _Content:
+        for _ in range(2):  # Another process may evict it between these two steps.
+            folder = self._folder()
+            with suppress(FileNotFoundError):
+                return load(folder / name)
+        raise InputError(f"{folder}: part of it is missing. Delete this folder of the cache, and run again.")
+
+    def _folder(self) -> Path:
+        try:
+            return cached_folder("lidar", self._key, self._fill, self._most_bytes)
+        except OSError as error:
+            raise InputError(
+                f"{self._path}: cannot write its raster to the cache ({error.strerror}). "
+                "Free some space, or set MMSAM_GEO_CACHE to another folder."
+            ) from error
+
+    def _fill(self, folder: Path) -> None:
+        if file_stamp(self._path, exact=True) != self._stamp:
+            raise InputError(f"{self._path}: was changed or removed while it was in use. Open it again.")
+        _build(folder, *self._recipe)
+
 
 @dataclass(frozen=True)
 class Binned:
-    folder: Path
+    files: _Stored
     size: int
     """Fine cells along a block."""
     density: float
@@ -43,26 +79,19 @@ class Binned:
         for block in window.blocks(BLOCK if layer in _METRE_LAYERS else self.size):
             stored = self.windows.get(block, {}).get(layer)
             if stored and (shared := stored.overlap(window)):
-                values = np.load(_layer_path(self.folder, block, layer), mmap_mode="r")
+                values = self.files.read(_layer_name(block, layer), lambda path: np.load(path, mmap_mode="r"))
                 target = cells[shared.within(window)]
                 np.fmax(target, values[shared.within(stored)], out=target)
 
 
 def binned(cloud: Cloud, lattice: CellLattice, size: int | None, *, intensity: bool) -> Binned:
     """The cells of `cloud`, made on first use. With no `size`, its density chooses one."""
-    key = digest(_VERSION, file_stamp(cloud.file.path), cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
-    try:
-        folder = cached_folder("lidar", key, lambda draft: _build(draft, cloud, lattice, size, intensity))
-    except OSError as error:
-        raise InputError(
-            f"{cloud.file.path}: cannot write its raster to the cache ({error.strerror}). "
-            "Free some space, or set MMSAM_GEO_CACHE to another folder."
-        ) from error
-    index = json.loads((folder / "index.json").read_text())
+    files = _Stored(cloud, lattice, size, intensity)
+    index = json.loads(files.read("index.json", Path.read_bytes))
     windows: dict[Block, dict[str, Window]] = defaultdict(dict)
     for column, row, layer, window in index["windows"]:
         windows[column, row][layer] = Window(*window)
-    return Binned(folder, index["size"], index["density"], frozenset(row[2] for row in index["windows"]), dict(windows))
+    return Binned(files, index["size"], index["density"], frozenset(row[2] for row in index["windows"]), dict(windows))
 
 
 def _build(folder: Path, cloud: Cloud, lattice: CellLattice, size: int | None, intensity: bool) -> None:
@@ -79,7 +108,7 @@ def _build(folder: Path, cloud: Cloud, lattice: CellLattice, size: int | None, i
         with progress(f"Rasterizing {path.name}", len(blocks), "blocks") as advance:
             for block in blocks:
                 for layer, cells in _bin(spill, block, size, intensity).items():
-                    if window := _save(_layer_path(folder, block, layer), cells, block):
+                    if window := _save(folder / _layer_name(block, layer), cells, block):
                         windows.append((*block, layer, window))
                 advance()
     (folder / "index.json").write_text(json.dumps({"size": size, "density": density, "windows": windows}))
@@ -158,5 +187,5 @@ def _save(path: Path, cells: Cells, block: Block) -> Window | None:
     return Window(left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1)
 
 
-def _layer_path(folder: Path, block: Block, layer: str) -> Path:
-    return folder / f"{block[0]}_{block[1]}_{layer}.npy"
+def _layer_name(block: Block, layer: str) -> str:
+    return f"{block[0]}_{block[1]}_{layer}.npy"
