@@ -30,24 +30,24 @@ class CachedRuntime:
     """A runtime that encodes each image once. Trouble with the cache costs time, and nothing else."""
 
     def __init__(self, runtime: Runtime, folder: Path, most_bytes: float) -> None:
-        self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
+        self.uncached, self._folder, self._most_bytes = runtime, folder, most_bytes
         self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
         self.decoded_together = runtime.decoded_together
 
     def load(self, part: Part) -> object:
-        return self._runtime.load(part)
+        return self.uncached.load(part)
 
     def interrupt(self, thread: int) -> None:
-        self._runtime.interrupt(thread)
+        self.uncached.interrupt(thread)
 
     def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
         if part.kind != "encode":
-            return self._runtime.run(part, inputs)
+            return self.uncached.run(part, inputs)
         contents = [(a.dtype.str, a.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(a).data)) for a in inputs]
         entry = self._folder / f"{digest(self.fingerprint, part, contents)}.npz"
         with suppress(Exception):  # a damaged archive fails in many ways, its checksums among them
             return _read(entry)
-        levels = self._runtime.run(part, inputs)
+        levels = self.uncached.run(part, inputs)
         try:
             self._write(entry, levels)
         except OSError as error:

@@ -1,14 +1,18 @@
 """Compiled graphs on the CPU. Once they are in the cache, neither torch nor transformers is imported."""
 
+import gc
+import json
 import logging
 import mmap
 import os
 import shutil
+import subprocess  # nosec B404
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,10 +21,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import cached_folder, digest
+from mmsam_geo.cache import cache_root, cached_folder, digest
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.parts import Interrupted, Part
-from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.models.spec import ModelSpec, find_model
+from mmsam_geo.models.stock import fetch
 
 if TYPE_CHECKING:
     from mmsam_geo.models.network import Network
@@ -30,7 +35,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
 logger = logging.getLogger(__name__)
-MOST_BYTES = 2 * 10**9
+GRAPHS, MOST_BYTES = "graphs", 2 * 10**9
 PACKAGE = Path(__file__).parent.parent
 DEFINITION = [
     "inference/graphs",
@@ -55,6 +60,27 @@ class OpenVinoRuntime:
         self._compiled: dict[Part, Any] = {}
         self._running: dict[int, Any] = {}
         self._loading = threading.Lock()
+        self._announced = False
+
+    def prepare(self, parts: Iterable[Part]) -> None:
+        """Compile what the cache lacks in a process of its own, whose end gives torch's gigabyte back.
+
+        What that process leaves undone is compiled here at its first use, which also raises any error.
+        """
+        missing = [astuple(part) for part in parts if not (cache_root() / GRAPHS / self._key(part)).is_dir()]
+        # In a program that embeds Python, such as QGIS, the executable is that program.
+        if missing and "torch" not in sys.modules and Path(sys.executable).name.lower().startswith("python"):
+            fetch(self._spec.backbone)
+            self._announce()
+            command = [sys.executable, "-P", "-m", __name__]
+            order = json.dumps([str(self._spec.folder or self._spec.backbone), missing]).encode()
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+            with suppress(OSError):
+                done = subprocess.run(command, input=order, env=environment, capture_output=True)  # nosec B603
+                logger.debug("Compiling ended with status %d: %r", done.returncode, done.stderr)
+
+    def compiled_folder(self, part: Part) -> Path:
+        return cached_folder(GRAPHS, self._key(part), partial(self._compile, part), MOST_BYTES)
 
     def load(self, part: Part) -> Any:
         if part not in self._compiled:
@@ -76,10 +102,13 @@ class OpenVinoRuntime:
         if request := self._running.pop(thread, None):
             request.cancel()
 
+    def _key(self, part: Part) -> str:
+        return digest(self.fingerprint, part)
+
     def _import(self, part: Part) -> tuple[Any, Any]:
         """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
         for _ in range(2):
-            folder = cached_folder("graphs", digest(self.fingerprint, part), partial(self._compile, part), MOST_BYTES)
+            folder = self.compiled_folder(part)
             for path in folder.glob("*.blob"):
                 with path.open("rb") as file, suppress(ValueError):  # An empty file cannot be mapped.
                     content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
@@ -101,9 +130,15 @@ class OpenVinoRuntime:
         threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
         return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
 
+    def _announce(self) -> None:
+        if not self._announced:
+            self._announced = True
+            name = self._spec.name
+            logger.info("Preparing %s for this processor. This is done once, and takes up to a minute.", name)
+
     @cached_property
     def _network(self) -> "Network":
-        logger.info("Preparing %s for this processor. This is done once, and takes up to a minute.", self._spec.name)
+        self._announce()
         from mmsam_geo.models.network import Network
 
         network = Network(self._spec)
@@ -122,3 +157,18 @@ class OpenVinoRuntime:
         compiled = self._core.compile_model(model, "CPU", self._settings(part))
         content = compiled.export_model().getbuffer()
         (folder / f"{xxhash.xxh3_64_hexdigest(content)}.blob").write_bytes(content)
+
+
+def _compile_order() -> None:
+    """The process that `prepare` starts. Collecting among torch's million objects, or freeing them, takes seconds."""
+    gc.disable()
+    model, parts = json.load(sys.stdin)
+    runtime = OpenVinoRuntime(find_model(model))
+    for kind, sensors, size in parts:
+        runtime.compiled_folder(Part(kind, tuple(sensors), size))
+        gc.collect(0)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _compile_order()

@@ -206,26 +206,31 @@ def test_a_prompt_outside_the_data_is_an_error_that_the_segmenter_survives(segme
 
 
 @pytest.mark.parametrize("warm", [True, False])
-def test_no_run_opens_a_socket_and_a_warm_one_imports_no_torch(town, fused, tmp_path, warm):
-    script = """
+def test_no_run_opens_a_socket_or_imports_torch(town, fused, tmp_path, warm):
+    hook = """
 import os, sys
 def forbid(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "urllib.Request"):
         os.write(2, repr((event, arguments)).encode())
         os._exit(3)
 sys.addaudithook(forbid)
-import mmsam_geo
+"""
+    (tmp_path / "sitecustomize.py").write_text(hook)  # so that it also watches the process that compiles
+    script = """
+import sys, mmsam_geo
+assert sys.modules["sitecustomize"].forbid
 mmsam_geo.segment_tiles({"rgb": sys.argv[1]}, [[float(bound) for bound in sys.argv[2:]]])
 print(*(name for name in ("torch", "transformers", "openvino_telemetry") if sys.modules.get(name)))
 """
     # OpenVINO keeps quiet wherever CI is set, which would hide a fault.
     environment = {name: value for name, value in os.environ.items() if name != "CI"} | {"MMSAM_GEO_DEVICE": "cpu"}
     environment |= {} if warm else {"MMSAM_GEO_CACHE": str(tmp_path)}
+    environment["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
     box = fused.geometry[0].bounds
     segment_tiles({"rgb": town.sources["rgb"]}, [box])
     command = [sys.executable, "-c", script, town.sources["rgb"], *map(str, box)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (result.returncode, result.stdout.strip()) == (0, "" if warm else "torch transformers"), result.stderr
+    assert (result.returncode, result.stdout.strip()) == (0, ""), result.stderr
 
 
 def test_the_demo_writes_a_layer_and_a_picture(run, tmp_path):
