@@ -1,11 +1,15 @@
 import os
+import platform
 
 import numpy as np
 import pytest
+import xxhash
 
 from mmsam_geo import InputError, cache
 from mmsam_geo.inference.embedding_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
+from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
 from mmsam_geo.inference.parts import Part
+from mmsam_geo.models.spec import find_model
 
 ENCODE = Part("encode", ("rgb",), 512)
 
@@ -86,3 +90,15 @@ def test_compiled_graphs_are_bounded_but_never_evicted_in_use(tmp_path, monkeypa
         os.utime(folder, (1e9, 1e9))
     graph("used"), graph("new")
     assert {path.stem for path in (tmp_path / "graphs").iterdir()} == {"used", "new"}
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="edits the name of an x86 instruction set")
+def test_a_graph_that_openvino_refuses_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
+    runtime, part = OpenVinoRuntime(find_model(None)), Part("detect")
+    [blob] = runtime.compiled_folder(part).iterdir()
+    foreign = blob.read_bytes().replace(b"isa=Intel", b"isa=Other", 1)
+    blob.unlink()
+    blob = blob.with_stem(xxhash.xxh3_64_hexdigest(foreign))
+    blob.write_bytes(foreign)
+    assert runtime.load(part).outputs and not blob.exists()

@@ -110,19 +110,24 @@ class OpenVinoRuntime:
         for _ in range(2):
             folder = self.compiled_folder(part)
             for path in folder.glob("*.blob"):
-                with path.open("rb") as file, suppress(ValueError):  # An empty file cannot be mapped.
-                    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-                    if xxhash.xxh3_64_hexdigest(content) == path.stem:
-                        blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
-                        compiled = self._core.import_model(blob, "CPU", self._settings(part))
-                        if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
-                            content.madvise(mmap.MADV_DONTNEED)
-                        return compiled, blob
-                    content.close()
+                # An empty file cannot be mapped, and OpenVINO refuses one that was made for other instructions.
+                with suppress(ValueError, RuntimeError):
+                    return self._mapped(path, part)
             shutil.rmtree(folder, ignore_errors=True)
         raise InputError(
             f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."
         )
+
+    def _mapped(self, path: Path, part: Part) -> tuple[Any, Any]:
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        if xxhash.xxh3_64_hexdigest(content) != path.stem:
+            raise ValueError(f"{path}: damaged")
+        blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
+        compiled = self._core.import_model(blob, "CPU", self._settings(part))
+        if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
+            content.madvise(mmap.MADV_DONTNEED)
+        return compiled, blob
 
     def _settings(self, part: Part) -> dict[str, Any]:
         # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
