@@ -39,6 +39,7 @@ GRAPHS, MOST_BYTES = "graphs", 2 * 10**9
 PACKAGE = Path(__file__).parent.parent
 DEFINITION = [
     "inference/graphs",
+    "inference/int8",
     *(f"models/{name}" for name in "adapter attention backbone detector gate network sam1 sam2 tuning".split()),  # noqa: SIM905
 ]
 """The modules that define the graphs, so that an upgrade never runs stale ones."""
@@ -52,8 +53,8 @@ class OpenVinoRuntime:
         self._spec, self._core = spec, openvino.Core()
         self._weights = spec.fingerprint()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        reduced = "BF16" in abilities and os.environ.get("MMSAM_GEO_PRECISION") != "float32"
-        self._precision = "bf16" if reduced else "f32"
+        asked = os.environ.get("MMSAM_GEO_PRECISION", "")
+        self._precision = {"float32": "f32", "int8": "int8"}.get(asked, "bf16" if "BF16" in abilities else "int8")
         definition = [(PACKAGE / name).with_suffix(".py").read_bytes() for name in DEFINITION]
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME"), abilities
         self.fingerprint = digest(self._weights, definition, openvino.get_version(), processor, self._precision)
@@ -131,7 +132,7 @@ class OpenVinoRuntime:
 
     def _settings(self, part: Part) -> dict[str, Any]:
         # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
-        precision = "f32" if part.kind == "decode" else self._precision
+        precision = "bf16" if self._precision == "bf16" and part.kind != "decode" else "f32"
         threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
         return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
 
@@ -154,11 +155,14 @@ class OpenVinoRuntime:
     def _compile(self, part: Part, folder: Path) -> None:
         network = self._network
         from mmsam_geo.inference.graphs import Graph
+        from mmsam_geo.inference.int8 import has_vnni, quantize
 
         with warnings.catch_warnings(action="ignore"):
             program, shapes = Graph(network, part).export()
             model = openvino.convert_model(program)
         model.reshape(dict(enumerate(map(openvino.PartialShape, shapes))))
+        if self._precision == "int8" and part.kind == "encode" and has_vnni():
+            quantize(model)
         compiled = self._core.compile_model(model, "CPU", self._settings(part))
         content = compiled.export_model().getbuffer()
         (folder / f"{xxhash.xxh3_64_hexdigest(content)}.blob").write_bytes(content)
