@@ -1,5 +1,7 @@
 """A block is the work on one tile. It depends on nothing but the job's inputs, so it may be done twice."""
 
+import ctypes
+import sys
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -89,6 +91,7 @@ class Worker:
                 result = self._search(block) if block.prompts is None else self._outline(block, block.prompts)
             except Unreadable as error:  # of a kind that cannot be read around, such as a point cloud
                 damage.append(Damage(error.file, str(error), block.tile.window(self.engine.grid).extent))
+        _release_freed_memory()
         return replace(result, losses=self.losses(damage))
 
     def _outline(self, block: Block, prompts: dict[int, Prompt]) -> Result:
@@ -101,6 +104,12 @@ class Worker:
 
         seen = enumerate(search_tile(self.engine, self.engine.encode(block.tile)), block.number * SIGHTINGS_PER_BLOCK)
         return Result(block.number, sightings={key: (s, self.regular(s.outline.geometry)) for key, s in seen})
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps for each thread the most that it ever needed, such as for co-registering a region."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def by_file(losses: Iterable[Loss]) -> list[Loss]:
