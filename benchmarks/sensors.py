@@ -18,14 +18,17 @@ from scipy.io import loadmat
 
 import mmsam_geo
 from mmsam_geo.evaluation import evaluate
+from mmsam_geo.evaluation.subsets import subsets
 from mmsam_geo.evaluation.tables import evaluate_dataset
 from mmsam_geo.frames.dataset import Dataset, Entry
 from mmsam_geo.frames.frame import Frame, labelled
 from mmsam_geo.frames.pairs import list_pairs
 from mmsam_geo.frames.pictures import from_array, read_picture
 from mmsam_geo.images import ImageSegmenter
+from mmsam_geo.images.masks import Masker
 from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.devices import pick_device
+from mmsam_geo.models.spec import find_model
 from mmsam_geo.synthetic import make_town
 from mmsam_geo.teach import STOCK_MODEL, train_dataset
 
@@ -68,6 +71,15 @@ def real_sar(options, work):
     print(f"Pooled IoU of {count} buildings on {len(test)} held-out panels, against labels that a model made from RGB:")
     for row in evaluate_dataset(dataset, work / "model", options.side):
         print(f"  {row.model:7} {row.sensors:8} {row.iou['total']:5.1f}")
+    masker = Masker(find_model(work / "model"), options.side)
+    print("Mean IoU of each, which one large box cannot sway:")
+    for sensors in subsets(masker.taken(test[0])):
+        pairs = [
+            (mask, panel.truth.ids == index + 1)
+            for panel in test
+            for index, mask, _ in masker.masks(panel, masker.fused(panel, [sensors])[0])
+        ]
+        print(f"  {'+'.join(sensors):16} {100 * np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]):5.1f}")
 
 
 def real_samples(options, work):
