@@ -13,7 +13,7 @@ from mmsam_geo.synthetic import make_town
 HERAULT = {"beziers-north": 20, "beziers-south": 16, "herault-farmland": 7, "herault-quarry": 4}
 SOURCES = "--rgb rgb.tif --rgb rgb --height height.tif --lidar *.laz --no-align"
 RECIPES = {
-    "mask-free": (HERAULT, 8, "--boxes boxes.gpkg --steps 900"),
+    "mask-free": (HERAULT, 0, "--boxes boxes.gpkg --steps 900"),
     "buildings": (
         HERAULT | {"banepa": 18},
         35,
@@ -43,8 +43,9 @@ def main() -> None:
     output = arguments.into or SHIPPED / arguments.model
     with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor() as pool:
         weights = {arguments.data / "scenes" / name: w for name, w in real.items() if name not in arguments.without}
-        towns = pool.map(synthetic_scene, [Path(temporary, str(101 + number)) for number in range(TOWNS)])
-        weights |= dict.fromkeys(towns, synthetic / TOWNS)
+        if synthetic:
+            towns = pool.map(synthetic_scene, [Path(temporary, str(101 + number)) for number in range(TOWNS)])
+            weights |= dict.fromkeys(towns, synthetic / TOWNS)
         command = [sys.executable, "-m", "mmsam_geo", "train", "--model=sam2.1-tiny", "-o", output, "--overwrite"]
         command += [f"--scene={scene}" for scene in weights] + [f"--weight={weight}" for weight in weights.values()]
         subprocess.run([*command, *SOURCES.split(), *options.split(), *extra], check=True)

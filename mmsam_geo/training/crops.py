@@ -32,11 +32,13 @@ def crop(sample: Sample, centre: NDArray[np.float64], matrix: NDArray[np.float64
     return Views(images, valid, ids.short())
 
 
-def random_crop(sample: Sample, side: int, rng: np.random.Generator) -> Views:
-    """A crop at any angle and zoom, nearly always with one of the sample's boxes whole in it."""
+def random_crop(sample: Sample, side: int, rng: np.random.Generator, near: NDArray[np.float64] | None = None) -> Views:
+    """A crop at any angle and zoom: `near` a point, or else nearly always with one of the boxes whole in it."""
     angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.6 else rng.integers(4) * np.pi / 2
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * [rng.choice([-1, 1]), 1]
     step = min(np.exp(rng.uniform(*np.log(ZOOMS))), max(1, sample.side / side))
+    if near is not None:
+        return crop(sample, near + rng.uniform(-0.3, 0.3, 2) * side * step, turn * step, side)
     if not len(sample.boxes) or rng.random() < EMPTY_SHARE:
         return crop(sample, rng.uniform(0.1, 0.9, 2) * sample.side, turn * step, side)
     low, high = rng.choice(sample.boxes).reshape(2, 2)

@@ -24,7 +24,7 @@ class Hardship:
     restyled: float
 
 
-HARSH = Hardship(0.1, 0.1, 0.08, 0.12, 0.7)
+HARSH = Hardship(0.1, 0.1, 0.08, 0.04, 0.7)
 """For a model that must carry over to other places."""
 MILD = Hardship(0.08, 0.05, 0.15, 0, 0)
 """For a frozen RGB encoder. More would teach the gate to doubt a good photo."""

@@ -15,6 +15,7 @@ from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.training import workers
 from mmsam_geo.training.crops import random_crop
+from mmsam_geo.training.decoys import Decoys
 from mmsam_geo.training.degrade import HARSH, MILD, degrade
 from mmsam_geo.training.samples import TrainingData, Views, stack
 from mmsam_geo.training.settings import Settings
@@ -27,6 +28,7 @@ SIDES, SIDES_OF_LARGE_BATCHES = (224, 224, 448), (224, 448, 448, 896)
 REUSES, REUSE_GAP = 3, 48
 """Where RGB is frozen, each step's crops come round again with new prompts, so its features are computed once."""
 MOST_HELPERS = 6
+DECOY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Course(Dataset[Lesson]):
         # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
         weights = np.array([s.weight for s in data.train] if isinstance(data.train, list) else [1.0] * len(data.train))
         self._chances = weights / weights.sum()
+        self._decoys = Decoys(data.train if data.has_masks and isinstance(data.train, list) else [])
         # A GPU would wait for its crops. Only a fork shares the samples with other processes for nothing.
         forking = network.device.type == "cuda" and sys.platform == "linux" and isinstance(data.train, list)
         self._helpers = min(MOST_HELPERS, (os.cpu_count() or 1) // 2) if forking else 0
@@ -95,6 +98,9 @@ class Course(Dataset[Lesson]):
 
     def _crop(self, side: int, rng: np.random.Generator) -> Views:
         """One that is mostly void gets a second try."""
+        if self._decoys and rng.random() < DECOY_SHARE:
+            sample, point = self._decoys.draw(rng)
+            return random_crop(sample, side, rng, point)
         for _ in range(2):
             crop = random_crop(self._data.train[int(rng.choice(len(self._chances), p=self._chances))], side, rng)
             if next(iter(crop.valid.values())).mean() > 0.55:

@@ -20,6 +20,7 @@ from mmsam_geo.training import loop, paper_recipe, quick_recipe, trainer
 from mmsam_geo.training.checkpoint import Checkpoints
 from mmsam_geo.training.crops import random_crop
 from mmsam_geo.training.datasets.scenes import Place, read_places
+from mmsam_geo.training.decoys import Decoys
 from mmsam_geo.training.losses import embedding_loss
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData
 from mmsam_geo.training.settings import Settings
@@ -62,6 +63,16 @@ def test_held_out_ground_is_void_in_training(village):
 def test_without_masks_no_outline_reaches_a_sample(village):
     data = read_places([place(village, "rgb", "height")], Settings())
     assert all(sample.ids is None for sample in [*data.train, *data.held_out])
+
+
+def test_a_decoy_is_tall_not_green_and_known_to_be_no_building():
+    photo, height, ids = torch.zeros(3, 64, 320), torch.full((1, 64, 320), 0.5), torch.zeros(64, 320).short()
+    roof, tree, lawn, canopy, unlabelled = (np.s_[..., x : x + 64] for x in range(0, 320, 64))
+    photo[2], ids[roof], photo[1][tree], height[lawn], ids[unlabelled] = 0.4, 1, 0.6, 0, UNKNOWN
+    decoys = Decoys([Sample({"rgb": photo, "height": height}, {}, np.empty((0, 4)), ids)])
+    columns = {int(decoys.draw(np.random.default_rng(seed))[1][0]) for seed in range(30)}
+    assert columns == {canopy[1].start + 16, canopy[1].start + 48}
+    assert not Decoys([Sample({"rgb": photo}, {}, np.empty((0, 4)), ids)])
 
 
 @pytest.mark.parametrize("seed", range(20))
