@@ -54,10 +54,18 @@ def test_the_box_cuts_the_outline():
     assert fit_to_box(trace(full, NORTH_UP), on_map(shapely.box(50, 0, 60, 10)), 0.2) is None
 
 
-@pytest.mark.parametrize(("box", "area"), [((-0.2, -0.2, 10.2, 10.2), 10.4**2), ((-0.2, -0.2, 10.2, 12), 100)])
-def test_only_a_box_that_hugs_the_outline_draws_it_out(box, area):
+@pytest.mark.parametrize(
+    ("box", "bounds"),
+    [
+        ((-0.2, -0.4, 10.2, 11), (-0.1, -0.2, 10.1, 10.5)),
+        ((0.5, -0.2, 10, 10), (0.5, -0.1, 10, 10)),
+        ((-0.2, -0.2, 10.2, 12), (0, 0, 10, 10)),
+        ((-0.2, -0.2, 11, 11), (0, 0, 10, 10)),
+    ],
+)
+def test_only_a_box_that_hugs_the_outline_draws_it_out(box, bounds):
     square = shapely.MultiPolygon([shapely.box(0, 0, 10, 10)])
-    assert fit_to_box(square, shapely.box(*box), 0.2).area == pytest.approx(area)
+    assert fit_to_box(square, shapely.box(*box), 0.2).bounds == pytest.approx(bounds)
 
 
 @seeded
