@@ -23,6 +23,8 @@ def pick_device() -> torch.device:
             raise InputError(f"MMSAM_GEO_DEVICE: {asked} cannot be used ({cause}). Set cpu, cuda or mps.") from error
         logger.warning("The GPU cannot be used (%s), so the CPU is.", cause)
         return torch.device("cpu")
+    if device.type == "cuda":  # cuDNN plans attention anew for every shape, which doubled a short job's time.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return device
 
 
