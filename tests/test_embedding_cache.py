@@ -16,6 +16,7 @@ ENCODE = Part("encode", ("rgb",), 512)
 
 class Counting:
     tiles_in_hand = 1
+    decoded_together = None
 
     def __init__(self, fingerprint="a"):
         self.fingerprint, self.runs = fingerprint, 0

@@ -54,7 +54,9 @@ class Prompt:
         """Points, (n, 2), and their labels, (n,). SAM 2 always takes a padding token; SAM 1 only without a box."""
         rows = [(x, y, Label.INCLUDE if included else Label.EXCLUDE) for x, y, included in self.clicks]
         if self.box is not None:
-            x0, y0, x1, y1 = self.anchor
+            # A click beyond the box is on the building, not at its edge, so that side gets a quarter more room.
+            room = np.tile(self.anchor[2:] - self.anchor[:2], 2) / 4
+            x0, y0, x1, y1 = self.anchor + room * np.sign(self.anchor - self.box)
             rows += [(x0, y0, Label.TOP_LEFT), (x1, y1, Label.BOTTOM_RIGHT)]
         if self.box is None or not sam1:
             rows.append((0, 0, Label.PADDING))
