@@ -15,17 +15,17 @@ def score(data, scene, sources, boxes="boxes.gpkg", **options):
 def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
     rgb, height = {"rgb": "rgb.tif"}, {"height": "height.tif"}
     scores = [score(data, "beziers-centre", s, model="mask-free").building_iou for s in (rgb, height, rgb | height)]
-    assert scores[1] > 71 and scores[2] > max(79, scores[0] + 1)
+    assert scores[1] > 72 and scores[2] > max(79.5, scores[0] + 1)
 
 
 @pytest.mark.parametrize(
     ("scene", "sources", "boxes", "floor"),
     [
-        ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 81.5),
-        ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 79),
-        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 79),
-        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 86),
-        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 85),
+        ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 82.7),
+        ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 80),
+        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 83.8),
+        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 87.3),
+        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 88),
     ],
 )
 def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
@@ -34,4 +34,4 @@ def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
 
 def test_the_default_model_finds_buildings_in_a_point_cloud(data):
     found = score(data, "dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, None, crs="EPSG:2154")
-    assert found.pooled_iou > 74 and found.object_f1 > 70
+    assert found.pooled_iou > 82 and found.object_f1 > 83
