@@ -43,9 +43,9 @@ def fit_to_box(shape: shapely.MultiPolygon, box: shapely.Polygon, pixel: float) 
     )
 
 
-def offset(shape: shapely.Geometry, distance: float, mitre_limit: float = 5) -> shapely.Geometry:
+def offset(shape: shapely.Geometry, distance: float) -> shapely.Geometry:
     """A buffer that keeps corners. GEOS can return an invalid one, on which the next overlay would fail."""
-    return repaired(shape.buffer(distance, join_style="mitre", mitre_limit=mitre_limit))
+    return repaired(shape.buffer(distance, join_style="mitre"))
 
 
 def repaired(shape: shapely.Geometry) -> shapely.Geometry:
