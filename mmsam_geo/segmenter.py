@@ -18,7 +18,7 @@ from mmsam_geo.inference.engine import Engine, Outline
 from mmsam_geo.inference.open_tiles import AHEAD, KEPT, OpenTiles
 from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.placing import place
-from mmsam_geo.inference.runtime import outlining_parts, prepare
+from mmsam_geo.inference.runtime import outlining_parts
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.polygons.footprints import finish
@@ -59,7 +59,7 @@ class Segmenter:
         self._raw_outlines = raw_outlines
         self._tiles = OpenTiles(self._engine)
         parts = outlining_parts(list(self._engine.encoders.values()), (512, 1024))
-        prepare(self._engine.runtime, [*parts, Part("detect")] if spec.finds else parts)
+        self._engine.runtime.prepare([*parts, Part("detect")] if spec.finds else parts)
         for part in parts:
             self._engine.runtime.load(part)
 

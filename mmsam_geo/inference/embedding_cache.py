@@ -3,7 +3,7 @@
 import logging
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,24 +30,27 @@ class CachedRuntime:
     """A runtime that encodes each image once. Trouble with the cache costs time, and nothing else."""
 
     def __init__(self, runtime: Runtime, folder: Path, most_bytes: float) -> None:
-        self.uncached, self._folder, self._most_bytes = runtime, folder, most_bytes
+        self._runtime, self._folder, self._most_bytes = runtime, folder, most_bytes
         self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
         self.decoded_together = runtime.decoded_together
 
+    def prepare(self, parts: Iterable[Part]) -> None:
+        self._runtime.prepare(parts)
+
     def load(self, part: Part) -> object:
-        return self.uncached.load(part)
+        return self._runtime.load(part)
 
     def interrupt(self, thread: int) -> None:
-        self.uncached.interrupt(thread)
+        self._runtime.interrupt(thread)
 
     def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
         if part.kind != "encode":
-            return self.uncached.run(part, inputs)
+            return self._runtime.run(part, inputs)
         contents = [(a.dtype.str, a.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(a).data)) for a in inputs]
         entry = self._folder / f"{digest(self.fingerprint, part, contents)}.npz"
         with suppress(Exception):  # a damaged archive fails in many ways, its checksums among them
             return _read(entry)
-        levels = self.uncached.run(part, inputs)
+        levels = self._runtime.run(part, inputs)
         try:
             self._write(entry, levels)
         except OSError as error:

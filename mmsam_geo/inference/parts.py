@@ -1,6 +1,6 @@
 """The contract between the engine and whatever runs the network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -35,6 +35,9 @@ class Runtime(Protocol):
     @property
     def fingerprint(self) -> str:
         """Changes whenever the same inputs could give other outputs."""
+
+    def prepare(self, parts: Iterable[Part]) -> None:
+        """Name the parts that will run. Compiling them beforehand takes far less memory."""
 
     def load(self, part: Part) -> object:
         """Get the part ready now, rather than at its first run."""

@@ -1,19 +1,13 @@
-"""The choice of runtime, and getting it ready for a job."""
+"""The choice of runtime, and the parts that a job runs on it."""
 
 import os
 import platform
 import shutil
 from collections.abc import Iterable, Sequence
-from typing import Protocol, runtime_checkable
 
-from mmsam_geo.inference.embedding_cache import CachedRuntime, with_embedding_cache
+from mmsam_geo.inference.embedding_cache import with_embedding_cache
 from mmsam_geo.inference.parts import Part, Runtime
 from mmsam_geo.models.spec import ModelSpec
-
-
-@runtime_checkable
-class _Compiler(Protocol):
-    def prepare(self, parts: Iterable[Part]) -> None: ...
 
 
 def open_runtime(spec: ModelSpec) -> Runtime:
@@ -36,10 +30,3 @@ def outlining_parts(encoders: Sequence[str], sizes: Iterable[int]) -> list[Part]
     """What it takes to outline prompts on tiles of these sizes."""
     parts = [Part("encode", (encoder,), size) for size in sorted(set(sizes)) for encoder in encoders]
     return [*parts, Part("decode"), *([Part("fuse", tuple(encoders))] if len(encoders) > 1 else [])]
-
-
-def prepare(runtime: Runtime, parts: Iterable[Part]) -> None:
-    """Name the parts that will run. A runtime that compiles them needs far less memory if it does so beforehand."""
-    plain = runtime.uncached if isinstance(runtime, CachedRuntime) else runtime
-    if isinstance(plain, _Compiler):
-        plain.prepare(parts)

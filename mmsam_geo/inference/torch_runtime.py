@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -35,6 +35,9 @@ class TorchRuntime:
         self._waiting: dict[Part, deque[tuple[Sequence[NDArray], Future[list[NDArray]]]]] = defaultdict(deque)
         self._full_batches: Counter[Part] = Counter()
         self._captured: dict[Part, Callable[..., list[Tensor]]] = {}
+
+    def prepare(self, parts: Iterable[Part]) -> None:
+        """torch compiles nothing beforehand."""
 
     def load(self, part: Part) -> Graph:
         return Graph(self._network, part)

@@ -12,7 +12,7 @@ import shapely
 
 from mmsam_geo.inference.engine import Engine, Outline
 from mmsam_geo.inference.parts import Part
-from mmsam_geo.inference.runtime import outlining_parts, prepare
+from mmsam_geo.inference.runtime import outlining_parts
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.polygons.footprints import Shape, regularise
 from mmsam_geo.scene.tiles import Tile
@@ -61,7 +61,7 @@ class Worker:
     def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
         if blocks:
             parts = outlining_parts(list(self.engine.encoders.values()), (block.tile.size for block in blocks))
-            prepare(self.engine.runtime, [*parts, Part("detect")] if blocks[0].prompts is None else parts)
+            self.engine.runtime.prepare([*parts, Part("detect")] if blocks[0].prompts is None else parts)
         pool = ThreadPoolExecutor(self.engine.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
