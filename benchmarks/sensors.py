@@ -30,7 +30,7 @@ from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.devices import pick_device
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.synthetic import make_town
-from mmsam_geo.teach import STOCK_MODEL, train_dataset
+from mmsam_geo.training.api import STOCK_MODEL, train_dataset
 
 # By figure: the left edges of its panels, the top edges of the RGB, SAR and label rows, and the panels' side.
 PANELS = {
@@ -38,7 +38,7 @@ PANELS = {
     "data_examples.png": ((5, 915, 1824, 2279, 3643), (281, 740, 1200), 434),
 }
 TEST_PANELS = (1, 3, 8)
-FEW_STEPS, SMALL_SIDE, MOST_BOXES = 3, 448, 4
+FEW_STEPS, SMALL_SIDE, MAX_BOXES = 3, 448, 4
 
 
 def synthetic(sensor, options, work):
@@ -87,7 +87,7 @@ def real_samples(options, work):
     folder = options.data / "sensors"
     for name, read in {"MUUFL": muufl, "NYU depth": nyu, "PST900 thermal": pst900, "KITTI": kitti}.items():
         frame = read(folder)
-        frame = Frame(frame.pixels, frame.boxes[np.argsort(-shapely.area(shapely.box(*frame.boxes.T)))[:MOST_BOXES]])
+        frame = Frame(frame.pixels, frame.boxes[np.argsort(-shapely.area(shapely.box(*frame.boxes.T)))[:MAX_BOXES]])
         trained = train_dataset(in_memory([frame, frame], []), work / name, steps=FEW_STEPS, side=SMALL_SIDE)
         given = usable(frame.pixels, trained)
         masks = ImageSegmenter(trained.folder, SMALL_SIDE).segment_frame(Frame(given, frame.boxes)).masks

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mmsam_geo.batch import IncompleteError, segment_tiles
     from mmsam_geo.scene import Scene
     from mmsam_geo.segmenter import Building, Segmenter
-    from mmsam_geo.teach import train
+    from mmsam_geo.training.api import train
     from mmsam_geo.update import update_footprints
 
 __all__ = [
@@ -29,7 +29,7 @@ _HOMES = {
     "Scene": "scene",
     "Building": "segmenter",
     "Segmenter": "segmenter",
-    "train": "teach",
+    "train": "training.api",
     "update_footprints": "update",
 }
 

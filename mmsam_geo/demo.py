@@ -9,7 +9,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.evaluation import score_layer
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
 from mmsam_geo.scene import Scene
-from mmsam_geo.scene.cover import to_pixels
+from mmsam_geo.scene.tiling import to_pixels
 from mmsam_geo.synthetic import make_town
 
 TOWN, LAYER, PICTURE = "town", "buildings.gpkg", "buildings.png"

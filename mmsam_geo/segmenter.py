@@ -16,17 +16,17 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine, Outline
 from mmsam_geo.inference.open_tiles import AHEAD, KEPT, OpenTiles
-from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.placing import place
 from mmsam_geo.inference.runtime import outlining_parts
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.polygons.footprints import finish
 from mmsam_geo.prompts.columns import parse_crs
 from mmsam_geo.scene import Scene, SourceLike
-from mmsam_geo.scene.cover import covering_tiles, own_square, to_pixels
+from mmsam_geo.scene.tiling import covering_tiles, own_square, to_pixels
 
-MOST_WEIGHT_CELLS = 2048
+MAX_WEIGHT_CELLS = 2048
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Segmenter:
         self._raw_outlines = raw_outlines
         self._tiles = OpenTiles(self._engine)
         parts = outlining_parts(list(self._engine.encoders.values()), (512, 1024))
-        self._engine.runtime.prepare([*parts, Part("detect")] if spec.finds else parts)
+        self._engine.runtime.prepare([*parts, Subgraph("detect")] if spec.finds else parts)
         for part in parts:
             self._engine.runtime.load(part)
 
@@ -114,7 +114,7 @@ class Segmenter:
         if region.is_empty:
             raise InputError("The area is outside the data. Move it onto the imagery, and check its CRS.")
         low, high = to_pixels(grid, np.array(region.bounds)).reshape(2, 2) / CELL
-        size = np.clip(np.ceil(high) - np.floor(low), 1, MOST_WEIGHT_CELLS).astype(int)
+        size = np.clip(np.ceil(high) - np.floor(low), 1, MAX_WEIGHT_CELLS).astype(int)
         corner = np.round((np.floor(low) + np.ceil(high) - size) / 2).astype(int)
         weights = {sensor: np.full(size[::-1], np.nan, np.float32) for sensor in self.scene.sensors}
         for embedding in self._tiles.embeddings():

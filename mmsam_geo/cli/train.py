@@ -9,7 +9,7 @@ from mmsam_geo.models.spec import TUNINGS
 from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES, Settings
 
 if TYPE_CHECKING:
-    from mmsam_geo.teach import TrainedModel
+    from mmsam_geo.training.api import TrainedModel
 
 _OPTIONS = {
     "model": click.option("--model", metavar="NAME|FOLDER", help="The model to start from."),
@@ -45,7 +45,7 @@ def echo_trained(trained: "TrainedModel") -> None:
 
 def _train_dataset(dataset: str, **options: Any) -> None:
     opened = named_dataset(dataset)
-    from mmsam_geo.teach import train_dataset
+    from mmsam_geo.training.api import train_dataset
 
     echo_trained(train_dataset(opened, **options))
 
@@ -70,7 +70,7 @@ def _train_dataset(dataset: str, **options: Any) -> None:
 @training_options
 def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple[Path, ...], **options: Any) -> None:
     """Teach a model a new sensor, or your own buildings."""
-    from mmsam_geo.teach import train
+    from mmsam_geo.training.api import train
 
     scenes: Any = sources
     if folders:

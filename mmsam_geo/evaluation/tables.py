@@ -16,7 +16,7 @@ from mmsam_geo.images.masks import Found, Masker
 from mmsam_geo.models.backbone import Levels
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.progress import progress
-from mmsam_geo.teach import STOCK_MODEL
+from mmsam_geo.training.api import STOCK_MODEL
 from mmsam_geo.training.datasets.frames import SIDE
 
 TOTAL = "total"

@@ -12,7 +12,7 @@ from scipy import ndimage
 from mmsam_geo.pixels import Pixels
 
 UNLABELLED = -1
-LEAST_PIXELS = 21
+MIN_PIXELS = 21
 """A smaller object gets no box, as in the authors' code."""
 
 Shape = tuple[int, int]
@@ -61,7 +61,7 @@ def labelled(
         here = classes == kind
         parts = ndimage.label(here, np.ones((3, 3)))[0] if instances is None else instances
         _, numbers, sizes = np.unique(parts[here], return_inverse=True, return_counts=True)
-        kept = sizes >= LEAST_PIXELS
+        kept = sizes >= MIN_PIXELS
         ids[here] = np.where(kept, len(kinds) + np.cumsum(kept), 0)[numbers]
         kinds += [kind] * kept.sum()
     boxes = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in ndimage.find_objects(ids)]

@@ -19,7 +19,7 @@ from mmsam_geo.images.masks import Found, Masker
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.drafts import check_file, draft_folder, put_in_place, reporting, resolved
 from mmsam_geo.progress import progress
-from mmsam_geo.teach import STOCK_MODEL, TrainedModel, train_dataset
+from mmsam_geo.training.api import STOCK_MODEL, TrainedModel, train_dataset
 from mmsam_geo.training.datasets.frames import SIDE
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.parts import Part, Runtime
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime
+from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.inference.visibility import share_seen
 from mmsam_geo.models.decoding import batches
 from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
@@ -80,14 +80,14 @@ class Engine:
             if pixels.valid.any():
                 image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
                 before_run()
-                features.append(self.runtime.run(Part("encode", (encoder,), tile.size), [image.values[None]]))
+                features.append(self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image.values[None]]))
                 valid[sensor] = share_seen(pixels, photo=sensor == "rgb" and len(self.encoders) > 1)
         heights = self.scene.read_physical("height", window.zoom_out(LOGIT))[0] if "height" in valid else None
         if len(valid) < 2:
             alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
             return Embedding(tile, features[0] if features else [], valid, alone, heights)
         inputs = [np.stack(list(valid.values()))[None], *(level for levels in features for level in levels)]
-        *levels, weights = self.runtime.run(Part("fuse", tuple(valid)), inputs)
+        *levels, weights = self.runtime.run(Subgraph("fuse", tuple(valid)), inputs)
         return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)), heights)
 
     def outline(
@@ -102,7 +102,7 @@ class Engine:
         outlines = [Outline()] * len(prompts)
         for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, self.runtime.decoded_together):
             windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
-            results = self.runtime.run(Part("decode"), [*windows, batch.points, batch.labels, batch.origins])
+            results = self.runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins])
             for member, origin, logits, scores in zip(batch.members, batch.origins, *results, strict=True):
                 index = seen[member]
                 best = self._candidate(local[index], scores)

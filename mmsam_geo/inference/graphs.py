@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.network import Network
 
 
 class Graph(nn.Module):
-    def __init__(self, network: Network, part: Part) -> None:
+    def __init__(self, network: Network, part: Subgraph) -> None:
         super().__init__()
         self.network, self.part, self.depth = network, part, len(network.stock.channels)
 

@@ -15,13 +15,13 @@ from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
-from mmsam_geo.scene.cover import covering_tiles
+from mmsam_geo.scene.tiling import covering_tiles
 
-ENOUGH, MOST_TILES = 300, 16
+ENOUGH, MAX_TILES = 300, 16
 CLICK_SPACING = 80
 AREAS = (15.0, 5000.0)
 """Square metres."""
-LEAST_SCORE, LEAST_SQUARENESS = 0.7, 0.7
+MIN_SCORE, MIN_SQUARENESS = 0.7, 0.7
 
 
 def propose_objects(scene: Scene, spec: ModelSpec, seed: int) -> NDArray[np.object_]:
@@ -33,8 +33,8 @@ def propose_objects(scene: Scene, spec: ModelSpec, seed: int) -> NDArray[np.obje
     area = gpd.GeoSeries([overlap], crs=scene.grid.crs).to_crs(own.grid.crs).make_valid().iloc[0]
     tiles = covering_tiles(engine.grid, area)
     found: list[Outline] = []
-    with progress("Proposing boxes", min(len(tiles), MOST_TILES), "tiles") as advance:
-        for index in np.random.default_rng(seed).permutation(len(tiles))[:MOST_TILES]:
+    with progress("Proposing boxes", min(len(tiles), MAX_TILES), "tiles") as advance:
+        for index in np.random.default_rng(seed).permutation(len(tiles))[:MAX_TILES]:
             embedding = engine.encode(tiles[index])
             if sensor in spec.finds:
                 found += [seen.outline for seen in search.search_tile(engine, embedding) if seen.whole and seen.owned]
@@ -54,9 +54,9 @@ def _squarish(engine: Engine, embedding: Embedding) -> list[Outline]:
         outline
         for outline in engine.outline(embedding, clicks)
         if (shape := outline.geometry)
-        and outline.score >= LEAST_SCORE
+        and outline.score >= MIN_SCORE
         and AREAS[0] <= shape.area <= AREAS[1]
-        and shape.area >= LEAST_SQUARENESS * shape.minimum_rotated_rectangle.area
+        and shape.area >= MIN_SQUARENESS * shape.minimum_rotated_rectangle.area
     ]
 
 

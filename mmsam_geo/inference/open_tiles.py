@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mmsam_geo.inference.engine import Embedding, Engine
-from mmsam_geo.inference.parts import Interrupted
+from mmsam_geo.inference.subgraphs import Interrupted
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from mmsam_geo.cache import cache_root, cached_folder, digest
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.parts import Interrupted, Part
+from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.spec import ModelSpec, find_model
 from mmsam_geo.models.stock import fetch
 
@@ -35,7 +35,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
 logger = logging.getLogger(__name__)
-GRAPHS, MOST_BYTES = "graphs", 2 * 10**9
+GRAPHS, MAX_BYTES = "graphs", 2 * 10**9
 PACKAGE = Path(__file__).parent.parent
 DEFINITION = [
     "inference/graphs",
@@ -58,12 +58,12 @@ class OpenVinoRuntime:
         definition = [(PACKAGE / name).with_suffix(".py").read_bytes() for name in DEFINITION]
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME"), abilities
         self.fingerprint = digest(self._weights, definition, openvino.get_version(), processor, self._precision)
-        self._compiled: dict[Part, Any] = {}
+        self._compiled: dict[Subgraph, Any] = {}
         self._running: dict[int, Any] = {}
         self._loading = threading.Lock()
         self._announced = False
 
-    def prepare(self, parts: Iterable[Part]) -> None:
+    def prepare(self, parts: Iterable[Subgraph]) -> None:
         """Compile what the cache lacks in a process of its own, whose end gives torch's gigabyte back.
 
         What that process leaves undone is compiled here at its first use, which also raises any error.
@@ -80,17 +80,17 @@ class OpenVinoRuntime:
                 done = subprocess.run(command, input=order, env=environment, capture_output=True)  # nosec B603
                 logger.debug("Compiling ended with status %d: %r", done.returncode, done.stderr)
 
-    def compiled_folder(self, part: Part) -> Path:
-        return cached_folder(GRAPHS, self._key(part), partial(self._compile, part), MOST_BYTES)
+    def compiled_folder(self, part: Subgraph) -> Path:
+        return cached_folder(GRAPHS, self._key(part), partial(self._compile, part), MAX_BYTES)
 
-    def load(self, part: Part) -> Any:
+    def load(self, part: Subgraph) -> Any:
         if part not in self._compiled:
             with self._loading:
                 if part not in self._compiled:
                     self._compiled[part] = self._import(part)
         return self._compiled[part][0]
 
-    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
         try:
             return list(request.infer(list(inputs), share_inputs=True).to_tuple())
@@ -103,10 +103,10 @@ class OpenVinoRuntime:
         if request := self._running.pop(thread, None):
             request.cancel()
 
-    def _key(self, part: Part) -> str:
+    def _key(self, part: Subgraph) -> str:
         return digest(self.fingerprint, part)
 
-    def _import(self, part: Part) -> tuple[Any, Any]:
+    def _import(self, part: Subgraph) -> tuple[Any, Any]:
         """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
         for _ in range(2):
             folder = self.compiled_folder(part)
@@ -119,7 +119,7 @@ class OpenVinoRuntime:
             f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."
         )
 
-    def _mapped(self, path: Path, part: Part) -> tuple[Any, Any]:
+    def _mapped(self, path: Path, part: Subgraph) -> tuple[Any, Any]:
         with path.open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         if xxhash.xxh3_64_hexdigest(content) != path.stem:
@@ -130,7 +130,7 @@ class OpenVinoRuntime:
             content.madvise(mmap.MADV_DONTNEED)
         return compiled, blob
 
-    def _settings(self, part: Part) -> dict[str, Any]:
+    def _settings(self, part: Subgraph) -> dict[str, Any]:
         # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
         precision = "bf16" if self._precision == "bf16" and part.kind != "decode" else "f32"
         threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
@@ -152,7 +152,7 @@ class OpenVinoRuntime:
             raise InputError(f"{self._spec.name}: was replaced while it was in use. Open it again.")
         return network
 
-    def _compile(self, part: Part, folder: Path) -> None:
+    def _compile(self, part: Subgraph, folder: Path) -> None:
         network = self._network
         from mmsam_geo.inference.graphs import Graph
         from mmsam_geo.inference.int8 import has_vnni, quantize
@@ -174,7 +174,7 @@ def _compile_order() -> None:
     model, parts = json.load(sys.stdin)
     runtime = OpenVinoRuntime(find_model(model))
     for kind, sensors, size in parts:
-        runtime.compiled_folder(Part(kind, tuple(sensors), size))
+        runtime.compiled_folder(Subgraph(kind, tuple(sensors), size))
         gc.collect(0)
     os._exit(0)
 

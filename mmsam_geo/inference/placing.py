@@ -7,19 +7,19 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.scene.cover import to_pixels
+from mmsam_geo.scene.tiling import to_pixels
 
 LARGEST_BUILDING = 5000.0
 """Metres. The longest halls and terminals are under 2 km."""
-MOST_CLICKS = 256
+MAX_CLICKS = 256
 
 
 def place(
     grid: GeoBox, coverage: shapely.Geometry, box: NDArray[np.float64], points: NDArray[np.float64], label: str
 ) -> Prompt | None:
     """The prompt in pixels, cut to the grid, or None if it is outside the data. `box` is NaN where there is none."""
-    if len(points) > MOST_CLICKS:
-        raise InputError(f"{label}: has {len(points)} points, and the limit is {MOST_CLICKS} for one building.")
+    if len(points) > MAX_CLICKS:
+        raise InputError(f"{label}: has {len(points)} points, and the limit is {MAX_CLICKS} for one building.")
     clicks = np.column_stack([to_pixels(grid, points[:, [0, 1, 0, 1]])[:, :2], points[:, 2]])
     corner = np.array([grid.width, grid.height])
     clicks = clicks[((clicks[:, :2] >= 0) & (clicks[:, :2] <= corner)).all(1)]

@@ -8,8 +8,8 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.inference.placing import LARGEST_BUILDING, place
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.prompts import Prompts
-from mmsam_geo.scene.cover import to_pixels
 from mmsam_geo.scene.tiles import Tile, plan_tiles
+from mmsam_geo.scene.tiling import to_pixels
 
 
 def ground_of(prompts: Prompts) -> NDArray[np.object_]:

@@ -5,8 +5,8 @@ import platform
 import shutil
 from collections.abc import Iterable, Sequence
 
-from mmsam_geo.inference.embedding_cache import with_embedding_cache
-from mmsam_geo.inference.parts import Part, Runtime
+from mmsam_geo.inference.disk_cache import with_embedding_cache
+from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.models.spec import ModelSpec
 
 
@@ -26,7 +26,7 @@ def open_runtime(spec: ModelSpec) -> Runtime:
     return with_embedding_cache(OpenVinoRuntime(spec))  # a GPU encodes a tile about as fast as a disk stores it
 
 
-def outlining_parts(encoders: Sequence[str], sizes: Iterable[int]) -> list[Part]:
+def outlining_parts(encoders: Sequence[str], sizes: Iterable[int]) -> list[Subgraph]:
     """What it takes to outline prompts on tiles of these sizes."""
-    parts = [Part("encode", (encoder,), size) for size in sorted(set(sizes)) for encoder in encoders]
-    return [*parts, Part("decode"), *([Part("fuse", tuple(encoders))] if len(encoders) > 1 else [])]
+    parts = [Subgraph("encode", (encoder,), size) for size in sorted(set(sizes)) for encoder in encoders]
+    return [*parts, Subgraph("decode"), *([Subgraph("fuse", tuple(encoders))] if len(encoders) > 1 else [])]

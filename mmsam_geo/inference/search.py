@@ -11,17 +11,17 @@ from scipy.sparse.csgraph import connected_components
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Embedding, Engine, Outline
-from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.routing import train_command
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.proposals import propose
 from mmsam_geo.polygons.trace import main_parts
-from mmsam_geo.scene.cover import MARGIN, covering_tiles, own_square
 from mmsam_geo.scene.tiles import Tile
+from mmsam_geo.scene.tiling import MARGIN, covering_tiles, own_square
 
-LEAST_AREA = 6.0
+MIN_AREA = 6.0
 """Square metres."""
-LEAST_CONFIDENCE = 0.75
+MIN_CONFIDENCE = 0.75
 EDGE = 8
 """A proposal within this many pixels of its tile's edge may go on beyond it."""
 SAME_BUILDING = 0.5
@@ -29,7 +29,7 @@ SAME_BUILDING = 0.5
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detection:
     """A building, or a piece of one, as one tile saw it."""
 
     outline: Outline
@@ -49,23 +49,23 @@ def check_searchable(engine: Engine) -> None:
         )
 
 
-def search_tile(engine: Engine, embedding: Embedding) -> list[Sighting]:
+def search_tile(engine: Engine, embedding: Embedding) -> list[Detection]:
     """What one tile of the cover shows."""
     if not embedding.levels:
         return []
     tile = embedding.tile
-    [logits] = engine.runtime.run(Part("detect"), embedding.levels)
+    [logits] = engine.runtime.run(Subgraph("detect"), embedding.levels)
     own = own_square(engine.grid, tile)
     origin = np.array([tile.x, tile.y] * 2)
     proposals = [
         proposal
         for proposal in propose(np.where(embedding.seen, logits[0], -1))
-        if proposal.confidence >= LEAST_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
+        if proposal.confidence >= MIN_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
     ]
     outlines = engine.outline(embedding, [Prompt(proposal.box + origin) for proposal in proposals])
     view = tile.window(engine.grid).extent.geom
     return [
-        Sighting(
+        Detection(
             replace(outline, score=outline.score * proposal.confidence),
             view,
             bool(proposal.box.min() > EDGE and proposal.box.max() < tile.size - EDGE),
@@ -76,7 +76,7 @@ def search_tile(engine: Engine, embedding: Embedding) -> list[Sighting]:
     ]
 
 
-def group_sightings(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
+def group_sightings(sightings: Sequence[Detection]) -> list[list[Detection]]:
     """The sightings of each building, in the order of its first one."""
     shapes = np.array([sighting.outline.geometry for sighting in sightings], object)
     views = np.array([sighting.view for sighting in sightings], object)
@@ -85,13 +85,13 @@ def group_sightings(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     visible = [shapely.area(shapely.intersection(shapes[one], views[other])) for one, other in ((a, b), (b, a))]
     same = shapely.area(shapely.intersection(shapes[a], shapes[b])) > SAME_BUILDING * np.minimum(*visible)
     count, numbers = connected_components(coo_array((same[same], (a[same], b[same])), (len(shapes),) * 2), False)
-    groups: list[list[Sighting]] = [[] for _ in range(count)]
+    groups: list[list[Detection]] = [[] for _ in range(count)]
     for sighting, number in zip(sightings, numbers, strict=True):
         groups[number].append(sighting)
     return groups
 
 
-def join(group: Sequence[Sighting]) -> list[Outline]:
+def join(group: Sequence[Detection]) -> list[Outline]:
     """The outlines to believe from sightings that overlap: one, unless the tile that sees them best sees several."""
     if len(group) == 1 and group[0].whole and not group[0].owned:
         return []  # The tile that sees it best did not find it.
@@ -105,7 +105,7 @@ def join(group: Sequence[Sighting]) -> list[Outline]:
     else:
         largest = max((sighting.outline for sighting in group), key=lambda outline: shapely.area(outline.geometry))
         outlines = [replace(largest, geometry=main_parts(union))]
-    return [outline for outline in outlines if shapely.area(outline.geometry) >= LEAST_AREA]
+    return [outline for outline in outlines if shapely.area(outline.geometry) >= MIN_AREA]
 
 
 class Search:
@@ -122,7 +122,7 @@ class Search:
         groups = group_sightings([sighting for tile in self.tiles for sighting in self._sightings(tile)])
         return [outline for group in groups for outline in self.settle(group)]
 
-    def settle(self, group: Sequence[Sighting]) -> list[Outline]:
+    def settle(self, group: Sequence[Detection]) -> list[Outline]:
         """The group's buildings that meet the region. One that leaves the planned tiles is followed into the next."""
         if not any(self._region.intersects(sighting.outline.geometry) for sighting in group):
             return []
@@ -132,7 +132,7 @@ class Search:
             group = group_sightings([*group, *(seen for tile in beyond for seen in self._sightings(tile))])[0]
         return [outline for outline in join(group) if self._region.intersects(outline.geometry)]
 
-    def _under(self, group: Sequence[Sighting]) -> list[Tile]:
+    def _under(self, group: Sequence[Detection]) -> list[Tile]:
         doubtful = [sighting.outline.geometry for sighting in group if not (sighting.whole and sighting.owned)]
         return (
             covering_tiles(self._engine.grid, shapely.union_all(doubtful) & self._engine.scene.coverage)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mmsam_geo.cache import digest
 from mmsam_geo.inference.graphs import Graph
-from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.devices import mixed_precision
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import ModelSpec
@@ -32,17 +32,17 @@ class TorchRuntime:
         self._network, self._device = Network(spec).to(device), device
         self.fingerprint = digest(spec.fingerprint(), torch.__version__, device)
         self._owner = ThreadPoolExecutor(1)
-        self._waiting: dict[Part, deque[tuple[Sequence[NDArray], Future[list[NDArray]]]]] = defaultdict(deque)
-        self._full_batches: Counter[Part] = Counter()
-        self._captured: dict[Part, Callable[..., list[Tensor]]] = {}
+        self._waiting: dict[Subgraph, deque[tuple[Sequence[NDArray], Future[list[NDArray]]]]] = defaultdict(deque)
+        self._full_batches: Counter[Subgraph] = Counter()
+        self._captured: dict[Subgraph, Callable[..., list[Tensor]]] = {}
 
-    def prepare(self, parts: Iterable[Part]) -> None:
+    def prepare(self, parts: Iterable[Subgraph]) -> None:
         """torch compiles nothing beforehand."""
 
-    def load(self, part: Part) -> Graph:
+    def load(self, part: Subgraph) -> Graph:
         return Graph(self._network, part)
 
-    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         if part.kind != "encode" or self._network.spec.is_sam1:  # SAM 1's attention takes gigabytes for each tile.
             return self._owner.submit(self._compute, part, self.load(part), inputs).result()
         result: Future[list[NDArray]] = Future()
@@ -53,7 +53,7 @@ class TorchRuntime:
     def interrupt(self, thread: int) -> None:
         """A tile is too quick on a GPU to be worth abandoning."""
 
-    def _encode_waiting(self, part: Part) -> None:
+    def _encode_waiting(self, part: Subgraph) -> None:
         queue = self._waiting[part]
         if not (batch := [queue.popleft() for _ in range(min(BATCH, len(queue)))]):
             return
@@ -69,7 +69,7 @@ class TorchRuntime:
             for _, result in batch:
                 result.set_exception(error)
 
-    def _encode(self, part: Part, images: NDArray) -> list[NDArray]:
+    def _encode(self, part: Subgraph, images: NDArray) -> list[NDArray]:
         if len(images) == BATCH:
             self._full_batches[part] += 1
             if self._full_batches[part] == CAPTURE_AFTER:
@@ -82,7 +82,7 @@ class TorchRuntime:
                 del self._captured[part]
         return self._compute(part, self.load(part), [images])
 
-    def _compute(self, part: Part, graph: Callable[..., list[Tensor]], inputs: Sequence[NDArray]) -> list[NDArray]:
+    def _compute(self, part: Subgraph, graph: Callable[..., list[Tensor]], inputs: Sequence[NDArray]) -> list[NDArray]:
         with torch.no_grad(), nullcontext() if part.kind == "decode" else mixed_precision(self._device):
             outputs = graph(*(torch.tensor(array, device=self._device) for array in inputs))
             return [output.cpu().numpy() for output in outputs]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import shapely
 
 from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.parts import Part
 from mmsam_geo.inference.runtime import outlining_parts
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.polygons.footprints import Shape, regularise
 from mmsam_geo.scene.tiles import Tile
@@ -20,7 +20,7 @@ from mmsam_geo.sources.damage import Damage, Unreadable, tolerating
 from mmsam_geo.sources.ground import project
 
 if TYPE_CHECKING:
-    from mmsam_geo.inference.search import Sighting
+    from mmsam_geo.inference.search import Detection
 
 QUEUED = 16
 SIGHTINGS_PER_BLOCK = 2**20
@@ -35,7 +35,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Loss:
+class ReadFailure:
     """A damaged file, and the ground that it left unread, in the grid's CRS. That is empty if it is unknown."""
 
     file: str
@@ -48,9 +48,9 @@ class Result:
     number: int
     outlines: dict[int, Outline] = field(default_factory=dict)
     """By row, regularised."""
-    sightings: "dict[int, tuple[Sighting, Shape]]" = field(default_factory=dict)
+    sightings: "dict[int, tuple[Detection, Shape]]" = field(default_factory=dict)
     """Each with its regularised shape, by a number that does not depend on the order of the work."""
-    losses: Sequence[Loss] = ()
+    losses: Sequence[ReadFailure] = ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Worker:
     def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
         if blocks:
             parts = outlining_parts(list(self.engine.encoders.values()), (block.tile.size for block in blocks))
-            self.engine.runtime.prepare([*parts, Part("detect")] if blocks[0].prompts is None else parts)
+            self.engine.runtime.prepare([*parts, Subgraph("detect")] if blocks[0].prompts is None else parts)
         pool = ThreadPoolExecutor(self.engine.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
@@ -77,11 +77,12 @@ class Worker:
     def regular(self, shape: Shape) -> Shape:
         return shape if self.raw_outlines else regularise(shape, self.engine.grid.affine.a)
 
-    def losses(self, damage: Iterable[Damage]) -> list[Loss]:
+    def losses(self, damage: Iterable[Damage]) -> list[ReadFailure]:
         crs = self.engine.grid.crs
         assert crs is not None  # nosec B101
         return by_file(
-            Loss(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon()) for d in damage
+            ReadFailure(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon())
+            for d in damage
         )
 
     def _attempt(self, block: Block) -> Result:
@@ -112,7 +113,7 @@ def _release_freed_memory() -> None:
         trim(0)
 
 
-def by_file(losses: Iterable[Loss]) -> list[Loss]:
+def by_file(losses: Iterable[ReadFailure]) -> list[ReadFailure]:
     """One for each file."""
     groups = defaultdict(list)
     for loss in losses:

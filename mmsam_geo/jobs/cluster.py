@@ -14,7 +14,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine
-from mmsam_geo.jobs.blocks import Block, Loss, Result, Worker
+from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker
 from mmsam_geo.jobs.identity import source_version
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.spec import SHIPPED, find_model
@@ -45,7 +45,7 @@ class _Recipe:
 
 
 _opening = threading.Lock()
-_open_job: dict[str, tuple[Worker, list[Loss]]] = {}
+_open_job: dict[str, tuple[Worker, list[ReadFailure]]] = {}
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def _run(recipe: _Parcel, blocks: _Parcel) -> list[Result]:
     return [replace(result, losses=[*losses, *result.losses]) for result in worker.run(blocks.contents)]
 
 
-def _open(recipe: _Recipe) -> tuple[Worker, list[Loss]]:
+def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
     request = recipe.request
     try:
         with tolerating() as damage:

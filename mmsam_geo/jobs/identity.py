@@ -19,7 +19,7 @@ import shapely
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine
-from mmsam_geo.jobs.blocks import Block, Loss
+from mmsam_geo.jobs.blocks import Block, ReadFailure
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.scene import SourceLike
 from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
@@ -53,7 +53,11 @@ def input_files(sources: Mapping[str, SourceLike]) -> dict[str, list[str]]:
 
 
 def job_key(
-    request: Request, files: Mapping[str, list[str]], engine: Engine, blocks: Sequence[Block], losses: Sequence[Loss]
+    request: Request,
+    files: Mapping[str, list[str]],
+    engine: Engine,
+    blocks: Sequence[Block],
+    losses: Sequence[ReadFailure],
 ) -> str | None:
     """None if the job cannot be told from one with other inputs. `losses` are those met in opening the scene."""
     if files.keys() != request.sources.keys():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmsam_geo.jobs.blocks import Loss, Result, by_file
+from mmsam_geo.jobs.blocks import ReadFailure, Result, by_file
 from mmsam_geo.outputs.drafts import not_written
 
 logger = logging.getLogger(__name__)
@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 CHUNK = 5000
 """Rows in memory at once."""
-_HOMES = {"Outline": "inference.engine", "Sighting": "inference.search", "Loss": "jobs.blocks"}
+_HOMES = {"Outline": "inference.engine", "Detection": "inference.search", "ReadFailure": "jobs.blocks"}
 """The only classes that are rebuilt from the file."""
 
 
-class Shelf:
+class SpatialTable:
     """Values by number, which can also be found by the bounds of a shape."""
 
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
@@ -80,7 +80,7 @@ class Journal:
         with database:
             database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, losses TEXT)")
             database.execute("DELETE FROM blocks WHERE losses IS NOT NULL")
-            shelves = [Shelf(database, name) for name in ("sightings", "outlines", "footprints")]
+            shelves = [SpatialTable(database, name) for name in ("sightings", "outlines", "footprints")]
             for shelf in shelves:
                 shelf.drop_unsaved()
         self.sightings, self.outlines, self.footprints = shelves
@@ -95,7 +95,7 @@ class Journal:
             self.outlines.put(((row, found, found.geometry) for row, found in result.outlines.items()), result.number)
             self.sightings.put(((n, s, s[0].outline.geometry) for n, s in result.sightings.items()), result.number)
 
-    def losses(self) -> list[Loss]:
+    def losses(self) -> list[ReadFailure]:
         rows = self._database.execute("SELECT losses FROM blocks WHERE losses IS NOT NULL ORDER BY id")
         return by_file(loss for (losses,) in rows for loss in _loads(losses))
 

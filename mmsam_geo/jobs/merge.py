@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 from shapely import union_all
 
 from mmsam_geo.inference.engine import Outline
-from mmsam_geo.jobs.journal import Journal, Shelf
+from mmsam_geo.jobs.journal import Journal, SpatialTable
 from mmsam_geo.polygons.footprints import Shape, separate
 from mmsam_geo.polygons.trace import main_parts
 
 if TYPE_CHECKING:
-    from mmsam_geo.inference.search import Sighting
+    from mmsam_geo.inference.search import Detection
 
 
 def join_sightings(
-    journal: Journal, settle: Callable[[list["Sighting"]], list[Outline]], regular: Callable[[Shape], Shape]
+    journal: Journal, settle: Callable[[list["Detection"]], list[Outline]], regular: Callable[[Shape], Shape]
 ) -> None:
     """Make the outlines that `settle` finds in each group of sightings, under the numbers of those sightings."""
     for numbers in journal.sightings.chunks():
@@ -31,7 +31,7 @@ def join_sightings(
                         journal.outlines.put([(number, replace(outline, geometry=shape), shape)])
 
 
-def _groups(shelf: Shelf, numbers: list[int]) -> Iterator[dict[int, tuple["Sighting", Shape]]]:
+def _groups(shelf: SpatialTable, numbers: list[int]) -> Iterator[dict[int, tuple["Detection", Shape]]]:
     """The buildings whose first sighting is among `numbers`, each followed as far as it goes."""
     from mmsam_geo.inference.search import group_sightings
 

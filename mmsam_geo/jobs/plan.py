@@ -17,8 +17,8 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.prompts import read_polygons, read_prompts
 from mmsam_geo.prompts.layers import label_of
-from mmsam_geo.scene.cover import STRIDE
 from mmsam_geo.scene.tiles import Tile
+from mmsam_geo.scene.tiling import STRIDE
 
 if TYPE_CHECKING:
     from mmsam_geo.inference.search import Search

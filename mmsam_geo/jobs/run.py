@@ -11,7 +11,7 @@ import geopandas as gpd
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.engine import Engine
-from mmsam_geo.jobs.blocks import Block, Loss, Result, Worker, by_file
+from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker, by_file
 from mmsam_geo.jobs.cluster import connect, run_on
 from mmsam_geo.jobs.identity import input_files, job_key
 from mmsam_geo.jobs.journal import Journal, open_journal
@@ -100,7 +100,7 @@ def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
             advance()
 
 
-def _merged(journal: Journal, plan: Plan, worker: Worker, losses: Sequence[Loss]) -> Table:
+def _merged(journal: Journal, plan: Plan, worker: Worker, losses: Sequence[ReadFailure]) -> Table:
     if plan.search:
         with tolerating():  # Only tiles outside the area are read here.
             join_sightings(journal, plan.search.settle, worker.regular)
@@ -133,7 +133,7 @@ def _write(
         write_preview(spaces["preview"].draft, scene, table.shapes)
 
 
-def _incomplete(losses: Sequence[Loss], buildings: int, output: Path | None) -> IncompleteError:
+def _incomplete(losses: Sequence[ReadFailure], buildings: int, output: Path | None) -> IncompleteError:
     files = [loss.file for loss in losses]
     others = f" Also damaged: {listed(files[1:])}." if files[1:] else ""
     written = f" and written to {output}" if output else ""

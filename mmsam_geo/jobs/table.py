@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from odc.geo import Geometry
 
 from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.jobs.blocks import Loss
-from mmsam_geo.jobs.journal import CHUNK, Shelf
+from mmsam_geo.jobs.blocks import ReadFailure
+from mmsam_geo.jobs.journal import CHUNK, SpatialTable
 from mmsam_geo.jobs.plan import Rows
 from mmsam_geo.outputs.attributes import join_results, safe_names
 from mmsam_geo.sources.ground import extent_text
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Table:
     """A row for each prompt, or for each building found. With `losses`, the column `error` names the damaged files."""
 
-    def __init__(self, engine: Engine, shelf: Shelf, rows: Rows | None, losses: Sequence[Loss]) -> None:
+    def __init__(self, engine: Engine, shelf: SpatialTable, rows: Rows | None, losses: Sequence[ReadFailure]) -> None:
         self._engine, self._shelf, self._rows, self._losses = engine, shelf, rows, losses
         self._lost_ground = shapely.STRtree([loss.ground for loss in losses])
         self.buildings = self._unseen = 0

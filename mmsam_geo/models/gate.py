@@ -11,7 +11,7 @@ NEWCOMER = -2.0
 """The logit at which a sensor joins a trained gate, so that it must earn its weight."""
 
 
-class Gate(nn.Module):
+class SelectiveFusionGate(nn.Module):
     """The gate of one feature level. It serves any subset of its sensors, and starts as their plain mean."""
 
     def __init__(self, channels: int, sensors: int) -> None:
@@ -36,9 +36,9 @@ class Gate(nn.Module):
         return sum(weighted[1:], weighted[0]), weights
 
     @torch.no_grad()
-    def widened(self) -> "Gate":
+    def widened(self) -> "SelectiveFusionGate":
         """A gate with one more slot, which fuses the present sensors exactly as this one does."""
-        wider = Gate(self.channels, self.output.out_channels + 1)
+        wider = SelectiveFusionGate(self.channels, self.output.out_channels + 1)
         for old, new in zip(self.parameters(), wider.parameters(), strict=True):
             new[: len(old)] = 0
             new[tuple(slice(n) for n in old.shape)] = old

@@ -17,7 +17,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.models.adapter import SensorEncoder
 from mmsam_geo.models.backbone import Decoder, Encoder, Levels
 from mmsam_geo.models.detector import Detector
-from mmsam_geo.models.gate import Gate
+from mmsam_geo.models.gate import SelectiveFusionGate
 from mmsam_geo.models.spec import WEIGHTS, AdapterSpec, ModelSpec, damaged
 from mmsam_geo.models.stock import fetch
 
@@ -46,13 +46,17 @@ class Network(nn.Module):
         else:
             self.encoders.append(encoder)
             widened = [gate.widened() for gate in self.gates]
-            self.gates = nn.ModuleList(widened or [Gate(channels, 2) for channels in self.stock.channels])
+            self.gates = nn.ModuleList(
+                widened or [SelectiveFusionGate(channels, 2) for channels in self.stock.channels]
+            )
 
     def keep_only(self, sensors: Collection[str]) -> None:
         """Drop the other sensors' adapters, and start the gates afresh. RGB always stays."""
         kept = [sensor for sensor in self.spec.sensors if sensor in sensors or sensor == "rgb"]
         self.encoders = nn.ModuleList(map(self.encoder, kept))
-        self.gates = nn.ModuleList(Gate(channels, len(kept)) for channels in self.stock.channels if len(kept) > 1)
+        self.gates = nn.ModuleList(
+            SelectiveFusionGate(channels, len(kept)) for channels in self.stock.channels if len(kept) > 1
+        )
         adapters = {sensor: adapter for sensor, adapter in self.spec.adapters.items() if sensor in kept}
         self.spec = replace(self.spec, adapters=adapters, finds=tuple(s for s in self.spec.finds if s in sensors))
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from mmsam_geo.models.prompting import LOGIT
 
-LEAST_CORE = 3
+MIN_CORE = 3
 """Logits in the smallest core that counts."""
 CORE_REACH = 3
 """How far, in logits, a building extends beyond its core."""
@@ -25,7 +25,7 @@ def propose(logits: NDArray[np.float32]) -> list[Proposal]:
     """`logits` is the detector's (2, height, width). Each core takes the building's pixels that are nearest to it."""
     building, core = logits
     cores, _ = ndimage.label(core > 0)
-    cores[np.bincount(cores.ravel())[cores] < LEAST_CORE] = 0
+    cores[np.bincount(cores.ravel())[cores] < MIN_CORE] = 0
     if not cores.any():
         return []
     distance, nearest = ndimage.distance_transform_edt(cores == 0, return_indices=True)

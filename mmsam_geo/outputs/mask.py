@@ -21,7 +21,7 @@ from rasterio.windows import Window
 
 from mmsam_geo.outputs.drafts import draft_folder, not_written
 from mmsam_geo.outputs.geotiff import CACHE_BYTES
-from mmsam_geo.scene.cover import to_pixels
+from mmsam_geo.scene.tiling import to_pixels
 
 BLOCK = 512
 

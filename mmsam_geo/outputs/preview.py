@@ -14,7 +14,7 @@ from mmsam_geo.outputs.drafts import reporting
 from mmsam_geo.outputs.picture import draw_outlines
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.scene import Scene
-from mmsam_geo.scene.cover import to_pixels
+from mmsam_geo.scene.tiling import to_pixels
 from mmsam_geo.sources.damage import tolerating
 
 Chunks = Callable[[], Iterable[Sequence[shapely.Geometry]]]

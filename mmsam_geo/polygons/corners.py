@@ -10,7 +10,7 @@ from mmsam_geo.polygons.walls import Wall, simplified
 ROUNDING = 4.0
 """How far back from the true corner a rounded outline may pass."""
 CURVE_TOLERANCE = 0.4
-LEAST_STEP = 2.5
+MIN_STEP = 2.5
 """A smaller step between two walls is a wobble of the outline."""
 
 
@@ -64,7 +64,7 @@ def _without_jogs(lines: list[Line]) -> list[Line]:
     for index in reversed(range(len(lines))):
         first, second = lines[index - 1], lines[index]
         step = second.origin - first.nearest(second.origin)
-        if len(lines) > 3 and first.direction == second.direction and abs(step) < LEAST_STEP:
+        if len(lines) > 3 and first.direction == second.direction and abs(step) < MIN_STEP:
             points, length = np.append(first.wall.points, second.wall.points), first.wall.length + second.wall.length
             first.origin += step * second.wall.length / length
             first.wall = replace(first.wall, points=points, length=length)
@@ -86,4 +86,4 @@ def _joint(first: Line, second: Line) -> list[complex]:
     if corner is not None and abs(corner - meeting) < 2 * ROUNDING + abs(end - start) / 2:
         return [corner]
     step = [line.nearest(meeting) for line in (first, second) if line.wall.kind != "arc"] or [meeting]
-    return step if abs(step[0] - step[-1]) >= LEAST_STEP else [(step[0] + step[-1]) / 2]
+    return step if abs(step[0] - step[-1]) >= MIN_STEP else [(step[0] + step[-1]) / 2]

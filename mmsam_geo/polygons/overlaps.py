@@ -13,7 +13,7 @@ SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
 NESTED = 0.5
 """A shape with this share of its area inside a larger one is cut out of that one, whatever their scores."""
-LEAST_WIDTH = 0.6
+MIN_WIDTH = 0.6
 """In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
 CLEARANCE = 0.001
 """In metres. A cut leaves this gap, so that rounding and reprojection bring no overlap back."""
@@ -33,7 +33,7 @@ def separate(
         for winner in sorted(winners, key=shapely.to_wkb):
             rest = shapely.difference(rest, offset(winner, CLEARANCE))
         half_width = shapely.area(shapes[loser]) / shapely.length(shapes[loser])
-        results[loser] = without_slivers(rest, min(LEAST_WIDTH, half_width)) or shapes[loser]
+        results[loser] = without_slivers(rest, min(MIN_WIDTH, half_width)) or shapes[loser]
     return results
 
 

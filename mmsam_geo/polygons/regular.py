@@ -10,10 +10,10 @@ from mmsam_geo.polygons.walls import Points, as_pairs, as_points, find_walls, ma
 
 WALL_PRICE = 2.5
 """Times the square root of the ring's length in pixels, since a larger roof is traced with larger wobbles."""
-LEAST_IOU = 0.8
-ATTEMPTS = ((1, 0.96), (1 / 5, LEAST_IOU), (1 / 16, LEAST_IOU))
+MIN_IOU = 0.8
+ATTEMPTS = ((1, 0.96), (1 / 5, MIN_IOU), (1 / 16, MIN_IOU))
 """Ever cheaper walls, each with the IoU that the footprint must then have with its outline."""
-LEAST_WIDTH = 2.0
+MIN_WIDTH = 2.0
 """In pixels: half a cell of the logits."""
 
 
@@ -26,11 +26,11 @@ def regularise(shape: shapely.MultiPolygon | None, resolution: float) -> shapely
     for discount, least_iou in ATTEMPTS:
         parts = [_redraw(part, discount * WALL_PRICE) for part in shapely.get_parts(outline)]
         drawn = repaired(shapely.transform(shapely.multipolygons(parts), lambda xy: xy * resolution + origin))
-        footprint = without_slivers(drawn, LEAST_WIDTH * resolution)
+        footprint = without_slivers(drawn, MIN_WIDTH * resolution)
         if footprint and _iou(footprint, shape) >= least_iou:
             return footprint
     simple = main_parts(repaired(shape.simplify(resolution / 2)))
-    return simple if simple and _iou(simple, shape) >= LEAST_IOU else shape
+    return simple if simple and _iou(simple, shape) >= MIN_IOU else shape
 
 
 def _redraw(part: shapely.Polygon, price: float) -> shapely.Polygon:

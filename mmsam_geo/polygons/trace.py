@@ -8,9 +8,9 @@ from affine import Affine
 from contourpy import FillType, contour_generator
 from numpy.typing import NDArray
 
-LEAST_PART = 0.1
+MIN_PART = 0.1
 """A detached part stays if it has this share of the largest part's area."""
-LEAST_HOLE = 6.0
+MIN_HOLE = 6.0
 """In cells of the logits. Smaller holes are chimneys and skylights."""
 HUGGING = (3.5, 6.0)
 """A box hugs a shape if three sides are within the first of these, in pixels, and the fourth within the second."""
@@ -21,7 +21,7 @@ def trace(logits: NDArray[np.float32], transform: Affine) -> shapely.MultiPolygo
     rows, columns = (np.r_[0, np.arange(count) + 0.5, count] for count in logits.shape)
     contours = contour_generator(columns, rows, np.pad(logits, 1, "edge"), fill_type=FillType.OuterOffset)
     matrix = np.array(transform.column_vectors)
-    least_hole = LEAST_HOLE * abs(transform.determinant)
+    least_hole = MIN_HOLE * abs(transform.determinant)
     parts = []
     for points, offsets in zip(*contours.filled(0, np.inf), strict=True):
         placed = points @ matrix[:2] + matrix[2]
@@ -56,4 +56,4 @@ def main_parts(shape: shapely.Geometry) -> shapely.MultiPolygon | None:
     """The shape without its specks, or None if it has no area."""
     parts = shapely.get_parts(shape)
     areas = shapely.area(parts)
-    return shapely.MultiPolygon(list(parts[areas >= LEAST_PART * areas.max()])) if areas.any() else None
+    return shapely.MultiPolygon(list(parts[areas >= MIN_PART * areas.max()])) if areas.any() else None

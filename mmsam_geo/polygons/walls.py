@@ -18,11 +18,11 @@ Kind = Literal["square", "oblique", "arc"]
 PRICES: dict[Kind, float] = {"square": 1.0, "oblique": 2.2, "arc": 3.5}
 ARC_STRICTNESS = 5.0
 """An arc's error counts this many times, or every ragged corner would pass for a curve."""
-LEAST_RADIUS = 12.0
+MIN_RADIUS = 12.0
 """A tighter curve is a corner that the model rounded."""
-LEAST_SWEEP = np.radians(60)
+MIN_SWEEP = np.radians(60)
 """A flatter curve is a wall that the model bowed."""
-MOST_KNOTS = 256
+MAX_KNOTS = 256
 """Walls start and end at knots. The search is quadratic in their number."""
 
 
@@ -97,7 +97,7 @@ def _walls_from_start(ring: Points, axis: complex, price: float) -> list[Wall]:
 def _knots(ring: Points) -> list[int]:
     """The indices of the points at which the ring bends."""
     tolerance = 0.4
-    while len(bends := simplified(ring, tolerance)) > MOST_KNOTS:
+    while len(bends := simplified(ring, tolerance)) > MAX_KNOTS:
         tolerance *= 1.5
     inner = set(bends[1:-1].tolist())
     return [0, *(index for index, point in enumerate(ring[1:-1].tolist(), 1) if point in inner), len(ring) - 1]
@@ -122,7 +122,7 @@ def _arc_errors(moments: Points, centre: Points, spread: Points, inertia: NDArra
         hub = (inertia * third - spread * third.conj()) / (inertia**2 - np.abs(spread) ** 2)
         radius = np.sqrt(np.abs(hub) ** 2 + inertia / length)
         errors = np.abs(fourth - inertia**2 / length - 2 * (hub.conj() * third).real) / (2 * radius) ** 2
-    return np.where((radius >= LEAST_RADIUS) & (length >= LEAST_SWEEP * radius), errors, np.inf)
+    return np.where((radius >= MIN_RADIUS) & (length >= MIN_SWEEP * radius), errors, np.inf)
 
 
 def _cheapest_chain(costs: NDArray[np.float64], count: int) -> list[int]:

@@ -17,7 +17,7 @@ from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.paths import is_url, public_name
 
 MAX_IDLE = 32  # macOS allows a process 256 open files
-LEAST_CACHE, MOST_CACHE = 16 * 2**20, 256 * 2**20
+MIN_CACHE, MAX_CACHE = 16 * 2**20, 256 * 2**20
 _WINDOW, _WINDOWS_CACHED = 1024, 6
 _MEMBER_BLOCK = re.compile(rb'BlockXSize="(\d+)" BlockYSize="(\d+)"')
 _BAD_BLOCK = re.compile(r"(.+), band \d+: IReadBlock failed")
@@ -36,7 +36,7 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 class Handles:
     """Keeps the most recently used files open, since GDAL's cache of decoded blocks lives with the handle."""
 
-    cache_bytes = LEAST_CACHE
+    cache_bytes = MIN_CACHE
     """GDAL has one cache for the process, and fills it. So it is only as large as some file has needed."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Handles:
     def _open(location: str) -> DatasetReader:
         dataset = rasterio.open(location)
         if dataset.count:
-            wanted = min(_WINDOWS_CACHED * _decoded_bytes(dataset), MOST_CACHE)
+            wanted = min(_WINDOWS_CACHED * _decoded_bytes(dataset), MAX_CACHE)
             Handles.cache_bytes = max(Handles.cache_bytes, wanted)
         return dataset
 

@@ -27,7 +27,7 @@ SIDES, SIDES_OF_LARGE_BATCHES = (224, 224, 448), (224, 448, 448, 896)
 """Multiples of 224 fill SAM's attention windows with no padding."""
 REUSES, REUSE_GAP = 3, 48
 """Where RGB is frozen, each step's crops come round again with new prompts, so its features are computed once."""
-MOST_HELPERS = 6
+MAX_HELPERS = 6
 DECOY_SHARE = 0.1
 
 
@@ -69,7 +69,7 @@ class Course(Dataset[Lesson]):
         self._decoys = Decoys(data.train if data.has_masks and isinstance(data.train, list) else [])
         # A GPU would wait for its crops. Only a fork shares the samples with other processes for nothing.
         forking = network.device.type == "cuda" and sys.platform == "linux" and isinstance(data.train, list)
-        self._helpers = min(MOST_HELPERS, (os.cpu_count() or 1) // 2) if forking else 0
+        self._helpers = min(MAX_HELPERS, (os.cpu_count() or 1) // 2) if forking else 0
         self._coming: Iterator[Lesson] | None = None
 
     def lesson(self, step: int) -> Lesson:

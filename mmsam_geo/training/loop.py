@@ -19,7 +19,7 @@ from mmsam_geo.training.checkpoint import Checkpoints
 
 logger = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 20
-LEAST_RATE = 1e-5
+MIN_RATE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def optimise(network: Network, phase: Phase, steps: float, seconds: float, check
 def _schedule(optimiser: torch.optim.Optimizer, phase: Phase, share: float) -> None:
     warmth = min(1.0, 0.05 + share / phase.warm_up) if phase.warm_up else 1.0
     for group, (_, peak) in zip(optimiser.param_groups, phase.rates, strict=True):
-        group["lr"] = warmth * (LEAST_RATE + (peak - LEAST_RATE) * (1 + math.cos(math.pi * share)) / 2)
+        group["lr"] = warmth * (MIN_RATE + (peak - MIN_RATE) * (1 + math.cos(math.pi * share)) / 2)
 
 
 def _step(optimiser: torch.optim.Optimizer, phase: Phase, parameters: list[nn.Parameter], step: int) -> None:

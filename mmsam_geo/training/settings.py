@@ -8,7 +8,7 @@ from mmsam_geo.models.spec import TUNINGS
 RECIPES = ("quick", "paper")
 EMBEDDING_LOSSES = ("l2", "l1", "cosine")
 DEFAULT_MINUTES = 10.0
-MOST_BATCH = 64
+MAX_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Settings:
                 raise InputError(f"{value}: not known. Choose one of {', '.join(allowed)}.")
         if self.seed < 0 or not all(budget is None or 0 < budget < 1e9 for budget in (self.minutes, self.steps)):
             raise InputError("The minutes and the steps must be above 0, and the seed must not be negative.")
-        if not (1 <= self.batch <= MOST_BATCH and self.memory > 0):
-            raise InputError(f"The batch must be from 1 to {MOST_BATCH}, and the memory above 0.")
+        if not (1 <= self.batch <= MAX_BATCH and self.memory > 0):
+            raise InputError(f"The batch must be from 1 to {MAX_BATCH}, and the memory above 0.")
 
     @property
     def seconds(self) -> float:

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from mmsam_geo.models.prompting import Prompt
 
-LEAST_PIXELS = 40
+MIN_PIXELS = 40
 LOOSENESS = (-0.06, 0.24)
 """How far a dragged side may lie outside the building, as a share of its size."""
 LOOSE_SHARE, CLICK_SHARE = 0.45, 0.08
@@ -18,7 +18,7 @@ def object_boxes(ids: NDArray[np.int16]) -> dict[int, NDArray[np.float64]]:
     return {
         number: np.array([span[1].start, span[0].start, span[1].stop, span[0].stop], np.float64)
         for number, span in spans
-        if span and (ids[span] == number).sum() >= LEAST_PIXELS
+        if span and (ids[span] == number).sum() >= MIN_PIXELS
     }
 
 

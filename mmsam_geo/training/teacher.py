@@ -15,7 +15,7 @@ from mmsam_geo.training.crops import crop
 from mmsam_geo.training.forward import decode, encode, enlarge
 from mmsam_geo.training.samples import UNKNOWN, Sample
 
-SIDE, FILL, MOST_ZOOM = 224, 0.6, 4.0
+SIDE, FILL, MAX_ZOOM = 224, 0.6, 4.0
 """Each box is outlined on its own crop, which it fills to this share."""
 TEMPERATURE = 0.05
 """A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
@@ -42,7 +42,7 @@ def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], 
 def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_colour: Mapping[str, Tensor]) -> Tensor:
     """Logits on the pixels of the box: a mean over sensors and over turns, in which the surer sensor counts more."""
     size = box[2:] - box[:2]
-    step = max(size.max() / (FILL * SIDE), 1 / MOST_ZOOM)
+    step = max(size.max() / (FILL * SIDE), 1 / MAX_ZOOM)
     views = crop(sample, (box[:2] + box[2:]) / 2, np.eye(2) * step, SIDE).to(network.device)
     prompt = Prompt(np.concatenate([SIDE - size / step, SIDE + size / step]) / 2)
     x0, y0 = np.round(prompt.anchor[:2]).clip(max=SIDE / 2 - 1).astype(int)

@@ -26,7 +26,7 @@ from mmsam_geo.training.teacher import label
 RECIPES = {"quick": quick_recipe, "paper": paper_recipe}
 LABELLING_SHARE = 0.25
 """The most of the time budget that pseudo-labels may take."""
-MOST_HELD_OUT_BOXES = 40
+MAX_HELD_OUT_BOXES = 40
 NOISE, SEARCH_NOISE = 1.0, 3.0
 """Points by which a score with boxes, and the score with no prompts, may fall while the mean with boxes rises."""
 
@@ -109,7 +109,7 @@ def _labelled(network: Network, data: TrainingData, settings: Settings, checkpoi
     """With no masks, the data with pseudo-labels on as many boxes as time allows. The paper's recipe makes its own."""
     if data.has_masks:
         return data
-    each = math.ceil(MOST_HELD_OUT_BOXES / len(data.held_out))
+    each = math.ceil(MAX_HELD_OUT_BOXES / len(data.held_out))
     held_out = [replace(sample, boxes=sample.boxes[:each]) for sample in data.held_out]
     deadline = time.monotonic() + LABELLING_SHARE * settings.seconds
     data = replace(data, held_out=_label(network, held_out, data, math.inf, checkpoints, "held-out"))

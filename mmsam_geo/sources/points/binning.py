@@ -24,8 +24,8 @@ from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Window
 CAP_VARIABLE, DEFAULT_GB = "MMSAM_GEO_LIDAR_CACHE_GB", 10.0
 _VERSION = 1
 _PATCH = 8  # metres; density is counted in patches, so that empty land does not dilute it
-_LEAST_DENSITY = 0.1  # pulses per m²
-_LEAST_PATCHES = 4  # in a block; fewer, far from the rest, are strays
+_MIN_DENSITY = 0.1  # pulses per m²
+_MIN_PATCHES = 4  # in a block; fewer, far from the rest, are strays
 _FINEST = 5  # cells per metre
 
 # Layers on the fine cells: "top", "colour", "water", "intensity0" to "intensity3".
@@ -122,7 +122,7 @@ def _survey(spill: Spill) -> tuple[list[Block], float]:
         for points in spill.read(block):
             total += np.bincount(_cell_numbers(points, side), points["kind"] & FIRST, side**2)
         counts[block] = total[total > 0].astype(np.float32)
-    enough = min(_LEAST_PATCHES, max(map(len, counts.values()), default=0))
+    enough = min(_MIN_PATCHES, max(map(len, counts.values()), default=0))
     if not enough:
         return [], 0.0
     dense = {block for block, patches in counts.items() if len(patches) >= enough}
@@ -134,9 +134,9 @@ def _cells_per_block(density: float, path: Path) -> int:
     """About one pulse to a cell: more would widen roofs, since a cell keeps its highest point."""
     if density == 0:
         raise InputError(f"{path}: it has no first returns that are not withheld or noise. Export the full cloud.")
-    if density < _LEAST_DENSITY:
+    if density < _MIN_DENSITY:
         raise InputError(
-            f"{path}: too sparse to outline buildings, with under {_LEAST_DENSITY} pulses per m². "
+            f"{path}: too sparse to outline buildings, with under {_MIN_DENSITY} pulses per m². "
             "Give the cloud before thinning, and check the units of its CRS."
         )
     return BLOCK // 4 * int(np.clip(4 * math.sqrt(density) + 0.25, 1, 4 * _FINEST))

@@ -18,7 +18,7 @@ from mmsam_geo.sources.points.georeference import Stated, stated_reference
 
 # LAZ is decompressed in parts of 50,000 points, one to a core. More than two each would only overflow its cache.
 _CHUNK = 100_000 * min(os.cpu_count() or 1, 10)
-_LEAST_DENSITY = 0.005  # points in a square unit; a header that claims less is stretched by a stray point, or wrong
+_MIN_DENSITY = 0.005  # points in a square unit; a header that claims less is stretched by a stray point, or wrong
 _PROBES = 32  # points spread through a file that its header's extent must hold
 _Field = laspy.DecompressionSelection
 _FIELDS = _Field.base() | _Field.Z | _Field.CLASSIFICATION | _Field.FLAGS | _Field.RGB
@@ -55,7 +55,7 @@ def open_points(path: Path) -> PointFile | None:
         raise _damaged(path, "its scales or offsets are not usable numbers")
     left, bottom, right, top = map(float, (*header.mins[:2], *header.maxs[:2]))
     slack = np.array([right - left, top - bottom]) / 1000  # extents are often rounded
-    believable = 0 < (right - left) * (top - bottom) < header.point_count / _LEAST_DENSITY and np.all(
+    believable = 0 < (right - left) * (top - bottom) < header.point_count / _MIN_DENSITY and np.all(
         (probes >= header.mins[:2] - slack) & (probes <= header.maxs[:2] + slack)
     )
     return PointFile(

@@ -24,7 +24,7 @@ FIRST, GROUND, WATER = 1, 2, 4
 _NOISE = 8
 _KINDS = np.zeros(256, np.uint8)
 _KINDS[[2, 9, 7, 18]] = GROUND, WATER, _NOISE, _NOISE
-_MOST_BLOCKS = 40_000
+_MAX_BLOCKS = 40_000
 _FARTHEST = 1e8  # metres from the origin
 
 Block = tuple[int, int]
@@ -103,10 +103,10 @@ class Spill:
         # Points come in long runs within one block, so the runs are numbered rather than the points.
         starts = np.flatnonzero(np.concatenate([[True], blocks[1:] != blocks[:-1]]))
         names, numbers = np.unique(blocks[starts], return_inverse=True)
-        if max(len(names), len(self._runs)) > _MOST_BLOCKS:
+        if max(len(names), len(self._runs)) > _MAX_BLOCKS:
             raise InputError(
                 f"{self._cloud.file.path}: its points are scattered over more than "
-                f"{_MOST_BLOCKS * BLOCK**2 / 1e6:,.0f} km². Check its CRS, or split it into tiles."
+                f"{_MAX_BLOCKS * BLOCK**2 / 1e6:,.0f} km². Check its CRS, or split it into tiles."
             )
         lengths = np.diff(starts, append=len(blocks))
         order = np.argsort(numbers.astype(np.uint16).repeat(lengths), kind="stable")

@@ -21,7 +21,7 @@ from mmsam_geo.sources.ground import LONLAT, metres_per_unit, project
 Cells = NDArray[np.float32]
 """Values by row and column, with or without a leading axis of bands. NaN is void."""
 
-_MOST_CELLS = 2200**2
+_MAX_CELLS = 2200**2
 
 
 class Window(NamedTuple):
@@ -143,7 +143,7 @@ class CellLattice:
             extent = project(grid[top:bottom, left:right].extent, self.crs)
             if not extent.intersects(footprint):
                 continue
-            if math.prod(self.window(extent).shape) <= _MOST_CELLS:
+            if math.prod(self.window(extent).shape) <= _MAX_CELLS:
                 yield slice(top, bottom), slice(left, right)
             elif bottom - top > right - left:
                 todo += [((top + bottom) // 2, bottom, left, right), (top, (top + bottom) // 2, left, right)]

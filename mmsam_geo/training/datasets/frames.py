@@ -22,7 +22,7 @@ from mmsam_geo.training.settings import Settings
 logger = logging.getLogger(__name__)
 SIDE = 1024
 """As in SAM, a frame's longer side is scaled to this."""
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 8
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.05, 8
 FRAMES_PER_STEP = 4
 
 
@@ -53,7 +53,7 @@ def training_data(dataset: Dataset, settings: Settings, side: int = SIDE, masks:
     bands = band_counts(first)
     count = _count_to_train(entries)
     reserve = Samples([entries[count + i] for i in rng.permutation(len(entries) - count)], bands, side, masks)
-    held_out = list(islice((sample for sample in reserve if len(sample.boxes)), MOST_HELD_OUT))
+    held_out = list(islice((sample for sample in reserve if len(sample.boxes)), MAX_HELD_OUT))
     if not count or not held_out:
         raise InputError(f"{dataset.label}: training needs two or more images with boxes, to hold some out. Add more.")
     chosen = rng.permutation(count)

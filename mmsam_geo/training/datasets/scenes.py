@@ -14,13 +14,13 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
-from mmsam_geo.scene.cover import covering_tiles, to_pixels
 from mmsam_geo.scene.tiles import Tile, plan_tiles
+from mmsam_geo.scene.tiling import covering_tiles, to_pixels
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
 from mmsam_geo.training.settings import Settings
 
-HELD_OUT_SHARE, MOST_HELD_OUT, MOST_HELD_OUT_TILES = 0.15, 200, 6
-LEAST_BUILDINGS = 8
+HELD_OUT_SHARE, MAX_HELD_OUT, MAX_HELD_OUT_TILES = 0.15, 200, 6
+MIN_BUILDINGS = 8
 READERS = 4
 BORDER = 96
 """Pixels added round a training tile, so that turned crops stay on the data."""
@@ -58,13 +58,13 @@ class _Cut:
 
 
 def read_places(places: Sequence[Place], settings: Settings) -> TrainingData:
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / max(1, sum(len(place.shapes) for place in places)))
+    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / max(1, sum(len(place.shapes) for place in places)))
     splits = [_split(place, share) for place in places]
     train = [cut for cuts, _ in splits for cut in cuts]
     order = np.random.default_rng(settings.seed).permutation(len(train))
     within = np.cumsum([train[index].size for index in order]) <= 1e9 * settings.memory
     train = [train[index] for rank, index in enumerate(order) if within[rank] or rank < 2]
-    held_out = [cut for _, cuts in splits for cut in cuts[: max(1, MOST_HELD_OUT_TILES // len(places))]]
+    held_out = [cut for _, cuts in splits for cut in cuts[: max(1, MAX_HELD_OUT_TILES // len(places))]]
     samples = []
     with progress("Reading", len(train) + len(held_out), "tiles") as advance, ThreadPoolExecutor(READERS) as pool:
         for sample in pool.map(_read, [*train, *held_out]):
@@ -74,7 +74,7 @@ def read_places(places: Sequence[Place], settings: Settings) -> TrainingData:
     if not all(any(len(sample.boxes) for sample in group) for group in groups):
         raise InputError(
             f"{_label(places[0])}: too few buildings lie where all the sources have data. Training needs at least "
-            f"{LEAST_BUILDINGS} there, side by side, so that some can be held out. "
+            f"{MIN_BUILDINGS} there, side by side, so that some can be held out. "
             "Give them with --boxes, and check their CRS."
         )
     return TrainingData(*groups, _false_colour(places), places[0].are_masks, places[0].complete)
@@ -91,7 +91,7 @@ def _split(place: Place, held_out_share: float) -> tuple[list[_Cut], list[_Cut]]
     shapely.prepare(overlap)
     usable = np.flatnonzero(shapely.intersects(overlap, place.shapes))
     boxes = to_pixels(grid, shapely.bounds(place.shapes)).clip(0, [grid.width, grid.height] * 2)
-    enough = len(usable) >= LEAST_BUILDINGS
+    enough = len(usable) >= MIN_BUILDINGS
     east = float(np.quantile(boxes[usable, 0], 1 - held_out_share, method="lower")) if enough else np.inf
     train, held_out = usable[boxes[usable, 2] <= east], usable[boxes[usable, 0] >= east]
 

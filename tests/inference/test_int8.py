@@ -3,14 +3,14 @@ import pytest
 
 from mmsam_geo.inference.int8 import has_vnni
 from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
-from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.scene import Scene
 
 
 @pytest.mark.skipif(not has_vnni(), reason="this processor has no VNNI")
 def test_an_adapted_encoder_in_int8_is_small_and_close_to_float32(town, monkeypatch):
-    scene, part = Scene.open(town.sources), Part("encode", ("height",), 256)
+    scene, part = Scene.open(town.sources), Subgraph("encode", ("height",), 256)
     image = scene.read("height", scene.grid[200:456, 200:456]).values[None]
     levels, sizes = [], []
     for precision in ("float32", "int8"):

@@ -6,12 +6,12 @@ import pytest
 import xxhash
 
 from mmsam_geo import InputError, cache
-from mmsam_geo.inference.embedding_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
+from mmsam_geo.inference.disk_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
 from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
-from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import find_model
 
-ENCODE = Part("encode", ("rgb",), 512)
+ENCODE = Subgraph("encode", ("rgb",), 512)
 
 
 class Counting:
@@ -40,8 +40,8 @@ def test_only_the_same_pixels_part_and_model_hit(tmp_path):
     touched = image()
     touched[0][2, 63, 63] += 1e-6
     cached.run(ENCODE, touched)
-    cached.run(Part("encode", ("height",), 512), image())
-    cached.run(Part("decode"), image())
+    cached.run(Subgraph("encode", ("height",), 512), image())
+    cached.run(Subgraph("decode"), image())
     CachedRuntime(other, tmp_path, 1e9).run(ENCODE, image())
     assert (runtime.runs, other.runs, len(list(tmp_path.iterdir()))) == (4, 1, 4)
 
@@ -96,7 +96,7 @@ def test_compiled_graphs_are_bounded_but_never_evicted_in_use(tmp_path, monkeypa
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="edits the name of an x86 instruction set")
 def test_a_graph_that_openvino_refuses_is_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
-    runtime, part = OpenVinoRuntime(find_model(None)), Part("detect")
+    runtime, part = OpenVinoRuntime(find_model(None)), Subgraph("detect")
     [blob] = runtime.compiled_folder(part).iterdir()
     foreign = blob.read_bytes().replace(b"isa=Intel", b"isa=Other", 1)
     blob.unlink()

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from mmsam_geo import InputError, Scene
 from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
-from mmsam_geo.inference.parts import Part
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.adapter import RGB_MEAN, RGB_STD, SensorEncoder
-from mmsam_geo.models.gate import Gate
+from mmsam_geo.models.gate import SelectiveFusionGate
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.models.spec import AdapterSpec, find_model
@@ -77,7 +77,7 @@ def test_adapters_have_the_papers_parameter_counts(bands, count):
 
 
 def test_the_gate_has_the_papers_parameter_count():
-    assert trainable(Gate(*network("sam-vit-b").stock.channels, 2)) == 148_066
+    assert trainable(SelectiveFusionGate(*network("sam-vit-b").stock.channels, 2)) == 148_066
 
 
 @pytest.mark.parametrize("name", ["sam2.1-tiny", "sam-vit-b"])
@@ -97,7 +97,7 @@ def test_an_adapter_starts_as_false_colour_and_learns_without_touching_sam(name,
 
 def trained_gate(sensors):
     torch.manual_seed(0)
-    gate = Gate(8, sensors)
+    gate = SelectiveFusionGate(8, sensors)
     torch.nn.init.normal_(gate.output.weight)
     return gate, list(torch.randn(sensors + 1, 1, 8, 6, 6))
 
@@ -132,15 +132,15 @@ def test_the_compiled_graphs_agree_with_torch(photo, monkeypatch):
     points, labels = Prompt(BOX).tokens(sam1=False)
     results = []
     for runtime in (OpenVinoRuntime(spec), TorchRuntime(spec, torch.device("cpu"))):
-        levels = runtime.run(Part("encode", ("rgb",), 512), [image])
-        logits, _ = runtime.run(Part("decode"), [*levels, points[None], labels[None], np.zeros((1, 2), np.float32)])
+        levels = runtime.run(Subgraph("encode", ("rgb",), 512), [image])
+        logits, _ = runtime.run(Subgraph("decode"), [*levels, points[None], labels[None], np.zeros((1, 2), np.float32)])
         results.append([levels[-1].ravel(), logits.ravel()])
     assert min(np.corrcoef(*pair)[0, 1] for pair in zip(*results, strict=True)) > 0.98  # One is in bfloat16.
 
 
 def test_waiting_tiles_are_batched_and_captured_with_the_same_results(photo, monkeypatch):
     monkeypatch.setattr("mmsam_geo.inference.torch_runtime.CAPTURE_AFTER", 1)
-    runtime, part = TorchRuntime(find_model("sam2.1-tiny"), torch.device("cpu")), Part("encode", ("rgb",), 64)
+    runtime, part = TorchRuntime(find_model("sam2.1-tiny"), torch.device("cpu")), Subgraph("encode", ("rgb",), 64)
     images = [photo[..., start : start + 64, 300:364].contiguous().numpy() for start in range(100, 900, 64)]
     alone = [runtime.run(part, [image])[-1] for image in images]
     with ThreadPoolExecutor(runtime.tiles_in_hand) as pool:

@@ -14,7 +14,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.scene import Scene
-from mmsam_geo.sources.handles import LEAST_CACHE, MOST_CACHE, Handles
+from mmsam_geo.sources.handles import MAX_CACHE, MIN_CACHE, Handles
 from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.raster_file import open_files
 
@@ -254,11 +254,11 @@ def test_files_that_are_not_tiles_of_one_image_are_refused(tmp_path):
 @pytest.mark.parametrize("name", ["wide.tif", "wide.vrt"])
 @pytest.mark.parametrize("tiled", [True, False])
 def test_gdal_gets_a_large_cache_only_for_strips(tmp_path, monkeypatch, name, tiled):
-    monkeypatch.setattr(Handles, "cache_bytes", LEAST_CACHE)
+    monkeypatch.setattr(Handles, "cache_bytes", MIN_CACHE)
     place = {"transform": IMAGE.transform, "crs": IMAGE.crs, "dtype": "uint8"}
     rasterio.open(tmp_path / "wide.tif", "w", "GTiff", 40_000, 2000, 3, **place, tiled=tiled, sparse_ok=True).close()
     rasterio.shutil.copy(tmp_path / "wide.tif", tmp_path / "wide.vrt", driver="VRT")
     open_files([tmp_path / name])
     with Handles().borrow(str(IMAGE.save(tmp_path / "small.tif"))):
         size = rasterio.env.get_gdal_config("GDAL_CACHEMAX")
-    assert size < 32 * 2**20 if tiled else size == MOST_CACHE
+    assert size < 32 * 2**20 if tiled else size == MAX_CACHE

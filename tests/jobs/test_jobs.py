@@ -20,7 +20,7 @@ from rasterio.features import rasterize
 from mmsam_geo import InputError, Scene, segment_tiles
 from mmsam_geo.batch import IncompleteError
 from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.search import Sighting
+from mmsam_geo.inference.search import Detection
 from mmsam_geo.jobs import identity
 from mmsam_geo.jobs.journal import Journal
 from mmsam_geo.jobs.plan import plan_job
@@ -225,7 +225,7 @@ def test_a_search_resumes_and_names_damage(own, output, interrupted, monkeypatch
 
     def sight(engine, view):
         part = Outline(shapely.MultiPolygon([hall & view]), 0.9, ("rgb",))
-        return [Sighting(part, view, whole=False, owned=True)] if hall.intersects(view) else []
+        return [Detection(part, view, whole=False, owned=True)] if hall.intersects(view) else []
 
     monkeypatch.setattr(Engine, "encode", read)
     monkeypatch.setattr("mmsam_geo.inference.search.search_tile", sight)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     """A piece of the network that runs as one graph. Feature levels go in and come out as float16.
 
     - encode: one sensor's image of `size` pixels a side -> its levels
@@ -36,13 +36,13 @@ class Runtime(Protocol):
     def fingerprint(self) -> str:
         """Changes whenever the same inputs could give other outputs."""
 
-    def prepare(self, parts: Iterable[Part]) -> None:
+    def prepare(self, parts: Iterable[Subgraph]) -> None:
         """Name the parts that will run. Compiling them beforehand takes far less memory."""
 
-    def load(self, part: Part) -> object:
+    def load(self, part: Subgraph) -> object:
         """Get the part ready now, rather than at its first run."""
 
-    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         """Safe to call from any thread."""
 
     def interrupt(self, thread: int) -> None:

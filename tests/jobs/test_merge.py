@@ -10,7 +10,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.inference.engine import Outline
 from mmsam_geo.inference.placing import place
 from mmsam_geo.inference.prompted import tile_prompts
-from mmsam_geo.inference.search import Sighting, group_sightings, join
+from mmsam_geo.inference.search import Detection, group_sightings, join
 from mmsam_geo.jobs.blocks import SIGHTINGS_PER_BLOCK, Result
 from mmsam_geo.jobs.journal import open_journal
 from mmsam_geo.jobs.merge import join_sightings, separate_outlines
@@ -28,7 +28,7 @@ def sightings_by_tile(buildings, random):
         for building in buildings:
             if (part := building & view).area and own.intersects(part):
                 outline = Outline(shapely.MultiPolygon([part]), random.uniform(0.5, 1), ("rgb",), 5.0)
-                seen.append(Sighting(outline, view, view.contains(building), own.intersects(part.centroid)))
+                seen.append(Detection(outline, view, view.contains(building), own.intersects(part.centroid)))
         yield seen
 
 
@@ -56,7 +56,7 @@ def test_chunks_and_the_order_of_blocks_leave_no_trace(chunk, tmp_path, monkeypa
 
 def test_a_tile_that_sees_one_blob_does_not_merge_two_houses():
     def seen(west, east, view, whole):
-        return Sighting(Outline(shapely.MultiPolygon([shapely.box(west, 0, east, 10)]), 0.9), view, whole, whole)
+        return Detection(Outline(shapely.MultiPolygon([shapely.box(west, 0, east, 10)]), 0.9), view, whole, whole)
 
     left, right = shapely.box(-100, -50, 25, 50), shapely.box(2, -50, 100, 50)
     [group] = group_sightings([seen(0, 10, left, True), seen(10, 20, left, True), seen(2, 20, right, False)])

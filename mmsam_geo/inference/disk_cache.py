@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from mmsam_geo.cache import cache_root, cap_bytes, digest, make_room, mark_used
-from mmsam_geo.inference.parts import Part, Runtime
+from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 
 logger = logging.getLogger(__name__)
 
@@ -34,16 +34,16 @@ class CachedRuntime:
         self.fingerprint, self.tiles_in_hand = runtime.fingerprint, runtime.tiles_in_hand
         self.decoded_together = runtime.decoded_together
 
-    def prepare(self, parts: Iterable[Part]) -> None:
+    def prepare(self, parts: Iterable[Subgraph]) -> None:
         self._runtime.prepare(parts)
 
-    def load(self, part: Part) -> object:
+    def load(self, part: Subgraph) -> object:
         return self._runtime.load(part)
 
     def interrupt(self, thread: int) -> None:
         self._runtime.interrupt(thread)
 
-    def run(self, part: Part, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         if part.kind != "encode":
             return self._runtime.run(part, inputs)
         contents = [(a.dtype.str, a.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(a).data)) for a in inputs]
