@@ -103,23 +103,7 @@ class ShiftField:
                 self._shifts[row, column] = shift
             return self._shifts[row, column]
 
-    def read(self, read: Read, window: GeoBox) -> Pixels:
-        """What `read` gives for the window, moved onto the reference."""
-        pixel = window.affine.a
-        if pixel > REACH:  # no shift would show
-            return read(window)
-        east, north = self._moves(window)
-        if np.ptp(east) < 1e-3 and np.ptp(north) < 1e-3:
-            back = Affine.translation(-east.flat[0], -north.flat[0])
-            return read(GeoBox(window.shape, back @ window.affine, window.crs))
-        right, down = np.rint(-east / pixel).astype(int), np.rint(north / pixel).astype(int)
-        margin = int(max(np.abs(right).max(), np.abs(down).max()))
-        padded = read(window.pad(margin))
-        rows, columns = np.indices(window.shape.yx, sparse=True)
-        rows, columns = rows + margin + down, columns + margin + right
-        return Pixels(padded.values[:, rows, columns], padded.valid[rows, columns])
-
-    def _moves(self, window: GeoBox) -> NDArray[np.float64]:
+    def moves(self, window: GeoBox) -> NDArray[np.float64]:
         """East and north at each pixel, or at a single one if they are the same throughout."""
         relative = ~self._first.affine @ window.affine
         ys = (relative.f + relative.e * (np.arange(window.height) + 0.5)) / self._first.height
@@ -156,6 +140,23 @@ class ShiftField:
             return Shift(region)
         east, north = -found.right * pixel, found.down * pixel
         return Shift(region, east, north, found.confidence, found.gain, region.affine @ found.clearest)
+
+
+def read_moved(read: Read, window: GeoBox, own: ShiftField | None, anchor: ShiftField | None) -> Pixels:
+    """What `read` gives for the window, moved onto the reference by its `own` shift and from there onto the anchor."""
+    pixel = window.affine.a
+    if pixel > REACH or not (own or anchor):  # in such coarse pixels no shift would show
+        return read(window)
+    east, north = (own.moves(window) if own else 0) - (anchor.moves(window) if anchor else np.zeros((2, 1, 1)))
+    if np.ptp(east) < 1e-3 and np.ptp(north) < 1e-3:
+        back = Affine.translation(-east.flat[0], -north.flat[0])
+        return read(GeoBox(window.shape, back @ window.affine, window.crs))
+    right, down = np.rint(-east / pixel).astype(int), np.rint(north / pixel).astype(int)
+    margin = int(max(np.abs(right).max(), np.abs(down).max()))
+    padded = read(window.pad(margin))
+    rows, columns = np.indices(window.shape.yx, sparse=True)
+    rows, columns = rows + margin + down, columns + margin + right
+    return Pixels(padded.values[:, rows, columns], padded.valid[rows, columns])
 
 
 def _tents(positions: NDArray, count: int) -> tuple[range, NDArray[np.float64]]:

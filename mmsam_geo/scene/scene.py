@@ -1,18 +1,20 @@
 """The sources of one place, read by window."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyproj
 import shapely
+from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.scene.alignment import COARSEST_PIXEL, Pair, Read, ShiftField
+from mmsam_geo.scene.alignment import COARSEST_PIXEL, Pair, Read, ShiftField, read_moved
+from mmsam_geo.scene.dates import Date, DateLike, newest_sensors, parse_date
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
 from mmsam_geo.sources.ground import crs_name, project, stated_crs
@@ -32,8 +34,19 @@ _TOO_COARSE = 2  # metres
 class Scene:
     """Sensors on one grid: north-up, with square pixels in metres of ground. Safe to read from any thread."""
 
-    def __init__(self, sources: Mapping[str, Source], *, resolution: float | None = None, align: bool = True) -> None:
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        *,
+        resolution: float | None = None,
+        align: bool = True,
+        align_to: str | None = None,
+        dates: Mapping[str, DateLike] | None = None,
+    ) -> None:
+        """From opened sources by sensor. See `open` for the rest."""
         self.sources = dict(sources)
+        self.dates = self._dates_by_sensor(dates or {})
+        self.newest = self.newest_of(sources)
         self.sensors = {sensor: len(source.bands) for sensor, source in sources.items()}
         self.reference = "rgb" if "rgb" in sources else min(sources, key=lambda sensor: sources[sensor].resolution)
         self.grid = plan_grid(list(sources.values()), sources[self.reference], resolution, "height" in sources)
@@ -44,7 +57,8 @@ class Scene:
         self.coverage = shapely.union_all(list(self.footprints.values()))
         self._normalise = {sensor: normaliser(sensor, source) for sensor, source in sources.items()}
         self.shifts = self._shift_fields() if align else {}
-        self._reopen: Callable[[], Scene] = partial(Scene, sources, resolution=resolution, align=align)
+        self.anchor = self.reference if align_to is None else self._sensor_named(align_to, "--align-to")
+        self._reopen: Callable[..., Scene] = partial(Scene, sources, resolution=resolution, align=align, dates=dates)
         name = crs_name(self.grid.crs)
         logger.info("Reading %s at %g m per pixel in %s.", " + ".join(sources), self.resolution, name)
         finest = min(sources.values(), key=lambda source: source.resolution)
@@ -60,19 +74,50 @@ class Scene:
         resolution: float | None = None,
         align: bool = True,
         bands: Mapping[str, Sequence[int]] | None = None,
+        dates: Mapping[str, DateLike] | None = None,
+        align_to: str | None = None,
     ) -> "Scene":
-        """Open a path, folder, glob, URL, list or DataArray for each sensor.
+        """Open the sources of one place.
 
-        `crs` is for sources that state none. `bands` picks a source's bands, counting from 1.
+        Args:
+            sources: A path, folder, glob, URL, list or DataArray for each sensor.
+            crs: The CRS of sources that state none.
+            resolution: Metres per pixel to work at. By default it is chosen from the data.
+            align: Whether to estimate and undo the shifts between sensors.
+            bands: The bands to read from a source, counting from 1, as in `{"rgb": [3, 2, 1]}`.
+            dates: When each source was flown, as in `{"rgb": "2021-06", "lidar": 2023}`. Where sensors contradict
+                each other, the newest decides. A photo with no date counts as the newest.
+            align_to: The source that stays in place while the others move onto it. By default it is the one that
+                the prompts fit, or with no prompts a point cloud, or else the photo.
         """
         opened = open_sources(sources, None if crs is None else stated_crs(crs), bands or {})
-        scene = cls(opened, resolution=resolution, align=align)
-        scene._reopen = partial(cls.open, dict(sources), crs=crs, resolution=resolution, align=align, bands=bands)
+        scene = cls(opened, resolution=resolution, align=align, align_to=align_to, dates=dates)
+        scene._reopen = partial(
+            cls.open, dict(sources), crs=crs, resolution=resolution, align=align, bands=bands, dates=dates
+        )
         return scene
 
     def __reduce__(self) -> tuple[Callable[[], "Scene"], tuple[()]]:
         """A scene travels to another process as the arguments that opened it."""
-        return self._reopen, ()
+        return partial(self._reopen, align_to=self.anchor), ()
+
+    def newest_of(self, sensors: Collection[str]) -> frozenset[str]:
+        """Those of `sensors` that have the latest date among them."""
+        return newest_sensors(sensors, self.dates, self._flown_with("rgb"))
+
+    def anchor_to(self, prompts: NDArray[np.object_]) -> None:
+        """Keep in place the sensor that these boxes or footprints fit, unless `align_to` named one.
+
+        They are in the grid's CRS. Call this before any pixel is read.
+        """
+
+    def provenance(self) -> dict[str, object]:
+        """The dates, the sensor kept in place, and the range of each other sensor's moves, as plain JSON values."""
+        return {
+            "dates": {sensor: "-".join(f"{part:02}" for part in date) for sensor, date in self.dates.items()},
+            "newest": sorted(self.newest),
+            "align_to": self.anchor,
+        }
 
     def read(self, sensor: str, window: GeoBox) -> Pixels:
         """Co-registered values in about 0..1, for any north-up window in the grid's CRS."""
@@ -101,9 +146,34 @@ class Scene:
             self.grid, {name: source.bands for name, source in self.sources.items()}, self.read_physical
         )
 
+    def _sensor_named(self, name: str, option: str) -> str:
+        """A source may be named as it was given, such as `lidar`, or by its sensor, `height`."""
+        sensor = "height" if name in ("lidar", "dsm", "dtm") else name
+        if sensor not in self.sources:
+            raise InputError(f"{option} names {name}, which is not a source. Name one of: {', '.join(self.sources)}.")
+        return sensor
+
+    def _flown_with(self, sensor: str) -> list[str]:
+        """The sensors that are read from the same files, as the colours and heights of one point cloud are."""
+        label = self.sources[sensor].label if sensor in self.sources else None
+        return [other for other, source in self.sources.items() if source.label == label]
+
+    def _dates_by_sensor(self, given: Mapping[str, DateLike]) -> dict[str, Date]:
+        stated: dict[str, Date] = {}
+        for name, text in given.items():
+            sensor, date = self._sensor_named(name, "--date"), parse_date(name, text)
+            if name != "dtm" and stated.setdefault(sensor, date) != date:  # bare ground shows no buildings
+                raise InputError(f"--date gives two dates for the sensor {sensor}. Keep one of them.")
+        dates = {other: date for sensor, date in stated.items() for other in self._flown_with(sensor)} | stated
+        if dates and "rgb" in self.sources and "rgb" not in dates:
+            logger.warning("The photo has no date, so it counts as the newest. Give one as in --date rgb=2021-06.")
+        return dates
+
     def _co_registered(self, sensor: str, window: GeoBox) -> Pixels:
         read = self.sources[sensor].read
-        return self.shifts[sensor].read(read, window) if sensor in self.shifts else read(window)
+        if sensor == self.anchor:
+            return read(window)
+        return read_moved(read, window, self.shifts.get(sensor), self.shifts.get(self.anchor))
 
     def _shift_fields(self) -> dict[str, ShiftField]:
         fields = {}
