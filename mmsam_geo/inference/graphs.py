@@ -23,7 +23,7 @@ class Graph(nn.Module):
             case "fuse":
                 features = [tensors[start : start + depth] for start in range(1, len(tensors), depth)]
                 levels, weights = network.fuse(self.part.sensors, features, tensors[0])
-                return [*(level.half() for level in levels), weights.float()]
+                return [*(level.half() for level in levels), weights[-1].float()]
             case "decode":
                 return list(network.decoder(tensors[:depth], *tensors[depth:]))
             case "detect":

@@ -40,7 +40,7 @@ PACKAGE = Path(__file__).parent.parent
 DEFINITION = [
     "inference/graphs",
     "inference/int8",
-    *(f"models/{name}" for name in "adapter attention backbone detector gate network sam1 sam2 tuning".split()),  # noqa: SIM905
+    *(f"models/{name}" for name in "adapter attention backbone heads gate network sam1 sam2 tuning".split()),  # noqa: SIM905
 ]
 """The modules that define the graphs, so that an upgrade never runs stale ones."""
 

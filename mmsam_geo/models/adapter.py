@@ -5,8 +5,10 @@ from itertools import chain
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mmsam_geo.models.backbone import Corner, Encoder, Levels
+from mmsam_geo.models.heads import DetailNeck
 from mmsam_geo.models.spec import AdapterSpec
 from mmsam_geo.models.tuning import TUNE_BLOCK
 
@@ -26,6 +28,7 @@ class SensorEncoder(nn.Module):
         self.mean = nn.Buffer(torch.tensor(MEAN if adapter else RGB_MEAN).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(STD if adapter else RGB_STD).view(-1, 1, 1))
         self.encoder = stock
+        self.neck = DetailNeck(adapter.bands, stock.channels) if adapter and adapter.half_resolution else None
         if adapter:
             shared = {id(tensor): tensor for tensor in chain(stock.parameters(), stock.buffers())}
             self.encoder = deepcopy(stock, shared)
@@ -35,7 +38,14 @@ class SensorEncoder(nn.Module):
 
     def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         """`image` is (batch, bands, height, width), in about 0..1."""
-        return self.encoder(self._standardised(image), corner)
+        image = self._standardised(image)
+        if self.neck is None:
+            return self.encoder(image, corner)
+        rows, columns = image.shape[2:]
+        image = functional.pad(image, (0, -columns % 64, 0, -rows % 64))  # Half a side must be a multiple of 32.
+        halved = self.encoder(functional.avg_pool2d(image, 2), (corner[0] // 64 * 32, corner[1] // 64 * 32))
+        levels = zip(self.neck(image, halved), (4, 8, 16), strict=True)
+        return [level[..., : rows // step, : columns // step] for level, step in levels]
 
     def _standardised(self, image: Tensor) -> Tensor:
         if self.normalisation == "z-score":
@@ -44,11 +54,15 @@ class SensorEncoder(nn.Module):
         if self.normalisation == "log-min-max":
             logs = torch.log1p(image - image.amin((2, 3), keepdim=True))
             return logs / (logs.amax((2, 3), keepdim=True) + 1e-6)
+        if self.normalisation == "min-max":
+            lifted = image - image.amin((2, 3), keepdim=True)
+            return lifted / (lifted.amax((2, 3), keepdim=True) + 1e-6)
         return (image - self.mean) / self.std
 
 
 @torch.no_grad()
 def _patches(rgb: nn.Conv2d, mixing: Tensor) -> nn.Conv2d:
+    """A patch embedding for the sensor's bands, with the false colour and RGB's standardisation folded in."""
     assert rgb.bias is not None  # nosec B101
     mean, std = torch.tensor(RGB_MEAN), torch.tensor(RGB_STD)
     weight = rgb.weight.cpu()

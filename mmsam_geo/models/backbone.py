@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from mmsam_geo.models.heads import Refiner
+
 Levels = list[Tensor]
 """Feature maps, (batch, channels, height, width), from fine to coarse. The last has one cell per 16 px."""
 Corner = tuple[int, int]
@@ -38,19 +40,37 @@ class Decoder(nn.Module, ABC):
     """SAM's random Fourier basis, (2, 128)."""
     label_embeddings: Tensor
     """(5, 256), in the order of `Label`."""
+    no_mask: Tensor
+    mask_embed: nn.Module
+    """SAM's embedding of an earlier mask. It is never trained."""
 
-    def forward(self, levels: Levels, points: Tensor, labels: Tensor, origins: Tensor) -> tuple[Tensor, Tensor]:
+    def __init__(self) -> None:
+        super().__init__()
+        self.refiner: Refiner | None = None
+
+    def forward(
+        self, levels: Levels, points: Tensor, labels: Tensor, origins: Tensor, previous: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Decode one prompt per window.
 
         `points` (batch, n, 2) are x, y in pixels of the tile, `labels` (batch, n) their `Label`, and `origins`
-        (batch, 2) each window's corner in the tile. Returns the logits of SAM's four candidate masks, (batch, 4,
-        height, width) at one per 4 px, and their predicted IoU, (batch, 4).
+        (batch, 2) each window's corner in the tile. `previous`, (batch, 1, height, width) at one per 4 px, is the
+        logits that the clicks correct, and all 0 where there are none.
+
+        Returns the logits of SAM's four candidate masks, (batch, 4, height, width) at one per 4 px, and their predicted
+        IoU, (batch, 4). With a refiner there is one candidate, at one logit per 2 px.
         """
         rows, columns = (torch.arange(n, device=points.device) * 16.0 + 8 for n in levels[-1].shape[2:])
         cells = torch.stack([columns[None] + 0 * rows[:, None], rows[:, None] + 0 * columns[None]], -1)
         positions = self._fourier(cells + origins[:, None, None]).permute(0, 3, 1, 2)
         tokens = self._fourier(points + 0.5) * (labels[..., None] > 0) + self.label_embeddings[labels]
-        return self.predict(levels, positions, tokens)
+        dense = self.no_mask
+        if previous is not None:
+            dense = torch.where(previous.abs().amax((2, 3), keepdim=True) > 0, self.mask_embed(previous), dense)
+        logits, scores, features = self.predict([*levels[:-1], levels[-1] + dense], positions, tokens)
+        if self.refiner is None:
+            return logits, scores
+        return self.refiner(logits[:, :1], features, points - origins[:, None], labels), scores[:, :1]
 
     def _fourier(self, pixels: Tensor) -> Tensor:
         # Not a matrix product: mixed precision would round it, and the angles need all of float32.
@@ -58,11 +78,12 @@ class Decoder(nn.Module, ABC):
         return torch.cat([angles.sin(), angles.cos()], -1)
 
     @abstractmethod
-    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and predicted IoU, from the cells' positional encoding and the embedded prompt."""
+    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, predicted IoU and the logits' features, from the cells' positions and the embedded prompt."""
 
     @staticmethod
-    def masks(head: Any, tokens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+    def masks(head: Any, tokens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The last step of either decoder. `tokens` begin with the IoU token and the four mask tokens."""
         filters = torch.stack([mlp(tokens[:, 1 + i]) for i, mlp in enumerate(head.output_hypernetworks_mlps)], 1)
-        return (filters @ cells.flatten(2)).unflatten(2, cells.shape[2:]), head.iou_prediction_head(tokens[:, 0])
+        logits = (filters @ cells.flatten(2)).unflatten(2, cells.shape[2:])
+        return logits, head.iou_prediction_head(tokens[:, 0]), cells

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.models.adapter import SensorEncoder
 from mmsam_geo.models.backbone import Decoder, Encoder, Levels
-from mmsam_geo.models.detector import Detector
 from mmsam_geo.models.gate import SelectiveFusionGate
+from mmsam_geo.models.heads import Detector, Refiner
 from mmsam_geo.models.spec import WEIGHTS, AdapterSpec, ModelSpec, damaged
 from mmsam_geo.models.stock import fetch
 
@@ -30,10 +30,11 @@ class Network(nn.Module):
         self.encoders = nn.ModuleList([SensorEncoder(self.stock)])
         self.gates: Any = nn.ModuleList()
         self.detector = Detector(self.stock.channels) if spec.finds else None
+        self.decoder.refiner = Refiner() if spec.refines else None
         for sensor, adapter in spec.adapters.items():
             self.add_adapter(sensor, adapter)
         if spec.folder:
-            self._load(spec.folder / WEIGHTS)
+            self.restore(spec.read_weights({name: parameter.shape for name, parameter in self.learned().items()}))
         self.eval().requires_grad_(False)
 
     def add_adapter(self, sensor: str, adapter: AdapterSpec, mixing: Tensor | None = None) -> None:
@@ -76,21 +77,30 @@ class Network(nn.Module):
         frozen = set(self.stock.parameters())
         return list(encoder.patches.parameters()), [p for p in encoder.blocks.parameters() if p not in frozen]
 
-    def fuse(self, sensors: Sequence[str], features: Sequence[Levels], valid: Tensor) -> tuple[Levels, Tensor]:
-        """The fused levels, and the sensors' weights at the coarsest. `valid` is (batch, sensors, ...) at 4 px."""
+    def fuse(
+        self, sensors: Sequence[str], features: Sequence[Levels], valid: Tensor, newest: Tensor | None = None
+    ) -> tuple[Levels, Levels]:
+        """The fused levels, and the sensors' weights at each, (batch, sensors, height, width).
+
+        `valid`, (batch, sensors, height, width), is the share of each 4 px that a sensor saw. `newest`, (batch,
+        sensors), is 1 for those with the latest date.
+        """
         if len(sensors) == 1:
-            return features[0], torch.ones_like(features[0][-1][:, :1])
+            return features[0], [torch.ones_like(level[:, :1]) for level in features[0]]
         slots = [self.spec.sensors.index(sensor) for sensor in sensors]
-        fused = []
-        for depth, (gate, level) in enumerate(zip(self.gates, zip(*features, strict=True), strict=True)):
-            step = 4 >> (len(self.gates) - 1 - depth)
-            result, weights = gate(slots, level, functional.avg_pool2d(valid, step))
-            fused.append(result)
+        fused: Levels = []
+        weights: Levels = []
+        logits = None
+        for depth, gate in enumerate(self.gates[::-1]):
+            level = [levels[-1 - depth] for levels in features]
+            result, shares, logits = gate(slots, level, functional.avg_pool2d(valid, 4 >> depth), newest, logits)
+            fused, weights = [result, *fused], [shares, *weights]
         return fused, weights
 
     def learned(self) -> dict[str, nn.Parameter]:
         """The parameters that are not stock SAM's, by their names in the model folder."""
-        frozen = {*self.stock.parameters(), *(() if self.spec.tuned_decoder else self.decoder.parameters())}
+        untuned = self.decoder.mask_embed if self.spec.tuned_decoder else self.decoder
+        frozen = {*self.stock.parameters(), *untuned.parameters()}
         frozen |= set(self.detector.parameters() if self.detector and not self.spec.finds else ())
         return {name: parameter for name, parameter in self.named_parameters() if parameter not in frozen}
 
@@ -98,24 +108,13 @@ class Network(nn.Module):
         return {name: parameter.detach().cpu().clone() for name, parameter in self.learned().items()}
 
     @torch.no_grad()
-    def restore(self, weights: Mapping[str, Tensor]) -> None:
-        learned = self.learned()
-        if {n: p.shape for n, p in learned.items()} != {n: w.shape for n, w in weights.items()}:
-            raise ValueError("its tensors are not those of this model")
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise ValueError("it holds values that are not finite")
-        for name, parameter in learned.items():
-            parameter.copy_(weights[name])
+    def restore(self, weights: Mapping[str, Any]) -> None:
+        for name, parameter in self.learned().items():
+            parameter.copy_(torch.as_tensor(weights[name]))
 
     def save(self, folder: Path, training: dict[str, Any]) -> None:
         (folder / WEIGHTS).write_bytes(save({name: tensor.half() for name, tensor in self.snapshot().items()}))
         self.spec.write(folder, training)
-
-    def _load(self, path: Path) -> None:
-        try:
-            self.restore(load_file(path))
-        except (OSError, SafetensorError, ValueError) as error:
-            raise damaged(path, error) from error
 
 
 def _load_backbone(spec: ModelSpec) -> tuple[Encoder, Decoder]:

@@ -101,12 +101,12 @@ class Sam1Decoder(Decoder):
         labels = (prompts.not_a_point_embed, *prompts.point_embeddings)
         self.label_embeddings = nn.Parameter(torch.cat([label.weight for label in labels]))
         self.no_mask = nn.Parameter(prompts.no_mask_embed.weight.view(1, -1, 1, 1))
-        self.head = sam.mask_decoder
+        self.mask_embed, self.head = prompts.mask_downscaling, sam.mask_decoder
 
-    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         head, [coarse] = self.head, levels
         outputs = torch.cat([head.iou_token.weight, head.mask_tokens.weight])
         tokens = torch.cat([outputs.expand(tokens.shape[0], -1, -1), tokens], 1)
-        tokens, cells = head.transformer(coarse + self.no_mask, positions, tokens)
+        tokens, cells = head.transformer(coarse, positions, tokens)
         cells = head.output_upscaling(cells.transpose(1, 2).reshape(coarse.shape))
         return self.masks(head, tokens, cells)

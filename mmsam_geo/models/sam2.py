@@ -67,14 +67,14 @@ class Sam2Decoder(Decoder):
         self.frequencies = nn.Buffer(prompts.shared_embedding.positional_embedding)
         self.label_embeddings = nn.Parameter(torch.cat([prompts.not_a_point_embed.weight, prompts.point_embed.weight]))
         self.no_mask = nn.Parameter(prompts.no_mask_embed.weight.view(1, -1, 1, 1))
-        self.head = sam.mask_decoder
+        self.mask_embed, self.head = prompts.mask_embed, sam.mask_decoder
         del self.head.conv_s0, self.head.conv_s1, self.head.pred_obj_score_head
 
-    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         head, (fine, middle, coarse) = self.head, levels
         outputs = torch.cat([head.obj_score_token.weight, head.iou_token.weight, head.mask_tokens.weight])
         tokens = torch.cat([outputs.expand(tokens.shape[0], -1, -1), tokens], 1)
-        tokens, cells = head.transformer(tokens[:, None], coarse + self.no_mask, positions, None)
+        tokens, cells = head.transformer(tokens[:, None], coarse, positions, None)
         tokens, cells = tokens[:, 0], cells[:, 0].transpose(1, 2).reshape(coarse.shape)
         cells = head.activation(head.upscale_layer_norm(head.upscale_conv1(cells) + middle))
         cells = head.activation(head.upscale_conv2(cells) + fine)

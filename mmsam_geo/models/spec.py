@@ -3,22 +3,28 @@
 import hashlib
 import json
 import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file
 
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError, refused
 from mmsam_geo.models.stock import STOCK, local_copy
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 SHIPPED = Path(__file__).parent.parent / "weights"
 DEFAULT_MODEL = "buildings"
 TUNINGS = ("lora", "lora-all", "adaptformer", "vpt")
-NORMALISATIONS = ("scene", "z-score", "log-min-max")
+NORMALISATIONS = ("scene", "z-score", "min-max", "log-min-max")
+_NEW_IN_FORMAT_2 = re.compile(r"\.recency$|\.inheritance$|^detector\.context\.")
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class AdapterSpec:
     tuning: str = "lora"
     normalisation: str = "scene"
     """`scene` takes the pixels as read; the others are the paper's, per tile."""
+    half_resolution: bool = False
+    """Whether SAM sees the sensor at half resolution, at a quarter of the cost, and a `DetailNeck` restores edges."""
+    common_bands: bool = False
+    """Whether it takes any bands of its sensor, as `bands.common_bands` reduces them."""
 
     def __post_init__(self) -> None:
         if self.tuning not in TUNINGS or self.normalisation not in NORMALISATIONS or not 0 < self.bands <= 4096:
@@ -42,6 +52,10 @@ class ModelSpec:
     finds: tuple[str, ...] = ()
     """The sensors from which its detector has learnt to find buildings."""
     folder: Path | None = None
+    refines: bool = False
+    """Whether its decoder has a `Refiner`, and has learnt to correct an earlier mask."""
+    format: int = FORMAT
+    """That of its folder."""
 
     @property
     def sensors(self) -> tuple[str, ...]:
@@ -59,8 +73,33 @@ class ModelSpec:
         sam = [file_stamp(path) for path in sorted(own_sam.iterdir())] if own_sam else STOCK[self.backbone]
         return digest(sam, *(hashlib.sha256(path.read_bytes()).digest() for path in files))
 
+    def read_weights(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, NDArray[np.float32]]:
+        """The folder's tensors of these names, which must have these shapes.
+
+        Format 2 added gate parameters and detector layers that do nothing while they are zero, and widened the
+        detector. So a folder of format 1, padded with zeros, gives the results that it always gave.
+        """
+        assert self.folder is not None  # nosec B101
+        try:
+            stored = load_file(self.folder / WEIGHTS)
+            weights = {}
+            for name, shape in shapes.items():
+                tensor = stored.get(name)
+                if self.format == 1 and _NEW_IN_FORMAT_2.search(name):
+                    tensor = np.zeros(shape)
+                if self.format == 1 and name.startswith("detector.") and tensor is not None:
+                    tensor = np.pad(tensor, [(0, new - old) for new, old in zip(shape, tensor.shape, strict=True)])
+                if tensor is None or tensor.shape != tuple(shape):
+                    raise ValueError("its tensors are not those of this model")
+                if not np.isfinite(tensor).all():
+                    raise ValueError("it holds values that are not finite")
+                weights[name] = tensor.astype(np.float32)
+        except (OSError, SafetensorError, ValueError) as error:
+            raise damaged(self.folder / WEIGHTS, error) from error
+        return weights
+
     def write(self, folder: Path, training: dict[str, Any]) -> None:
-        content = {"format": FORMAT, **asdict(self), "training": training}
+        content = {**asdict(self), "format": FORMAT, "training": training}
         del content["name"], content["folder"]
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
@@ -103,6 +142,5 @@ def _read(folder: Path) -> ModelSpec:
     if content["backbone"] not in STOCK:
         raise ValueError(f"unknown backbone {content['backbone']}")
     adapters = {sensor: AdapterSpec(**adapter) for sensor, adapter in content["adapters"].items()}
-    return ModelSpec(
-        folder.name, content["backbone"], adapters, content["tuned_decoder"], tuple(content["finds"]), folder
-    )
+    parts = content["backbone"], adapters, content["tuned_decoder"], tuple(content["finds"])
+    return ModelSpec(folder.name, *parts, folder, content.get("refines", False), content["format"])

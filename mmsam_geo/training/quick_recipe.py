@@ -8,7 +8,7 @@ from functools import partial
 from torch import nn
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.models.detector import Detector
+from mmsam_geo.models.heads import Detector
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
 from mmsam_geo.training.lessons import Course

@@ -77,7 +77,8 @@ def test_adapters_have_the_papers_parameter_counts(bands, count):
 
 
 def test_the_gate_has_the_papers_parameter_count():
-    assert trainable(SelectiveFusionGate(*network("sam-vit-b").stock.channels, 2)) == 148_066
+    gate = SelectiveFusionGate(*network("sam-vit-b").stock.channels, 2)
+    assert trainable(gate.hidden) + trainable(gate.output) == 148_066
 
 
 @pytest.mark.parametrize("name", ["sam2.1-tiny", "sam-vit-b"])
@@ -106,19 +107,19 @@ def test_where_a_sensor_is_void_the_other_decides_alone():
     gate, (first, second, _) = trained_gate(2)
     valid = torch.ones(1, 2, 6, 6)
     valid[:, 0, :3] = 0
-    fused, weights = gate([0, 1], [first, second], valid)
+    fused, weights, _ = gate([0, 1], [first, second], valid)
     torch.testing.assert_close(fused[..., :3, :], second[..., :3, :])
     assert weights[:, 0, 3:].max() > 0.5
 
 
 def test_adding_and_training_a_sensor_leaves_the_others_fusion_as_it_was():
     gate, features = trained_gate(2)
-    before, _ = gate([0, 1], features[:2], torch.ones(1, 2, 6, 6))
+    before, *_ = gate([0, 1], features[:2], torch.ones(1, 2, 6, 6))
     wider = gate.widened()
     wider.freeze_all_but([2])
     optimiser = torch.optim.Adam(wider.parameters(), 0.01)
     for _ in range(20):
-        fused, weights = wider([0, 2], features[::2], torch.ones(1, 2, 6, 6))
+        fused, weights, _ = wider([0, 2], features[::2], torch.ones(1, 2, 6, 6))
         (fused - features[2]).square().mean().backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -177,7 +178,7 @@ def edit(folder, **changes):
         (lambda folder: (folder / "weights.safetensors").unlink(), "not a model"),
         (lambda folder: (folder / "weights.safetensors").write_bytes(b"\x10" * 100), "weights.safetensors: damaged"),
         (lambda folder: (folder / "model.json").write_text("{"), "model.json: damaged"),
-        (lambda folder: edit(folder, format=2), "newer release"),
+        (lambda folder: edit(folder, format=3), "newer release"),
         (lambda folder: edit(folder, backbone="other"), "unknown backbone"),
         (lambda folder: edit(folder, adapters={"height": {"bands": 2}}), "not those of this model"),
     ],
