@@ -162,7 +162,7 @@ def main():
     parser.add_argument("--side", type=int, default=1024, help="pixels to scale a SAR panel to")
     options = parser.parse_intermixed_args()
     # For a few tiles, torch is done before a new model would have compiled.
-    with mock.patch("mmsam_geo.inference.engine.open_runtime", lambda spec, *_: TorchRuntime(spec, pick_device())):
+    with mock.patch("mmsam_geo.inference.predictor.open_runtime", lambda spec, *_: TorchRuntime(spec, pick_device())):
         for case in options.cases:
             print(f"\n{case}", flush=True)
             began = time.process_time()

@@ -7,8 +7,9 @@ from mmsam_geo.errors import InputError
 
 if TYPE_CHECKING:
     from mmsam_geo.batch import IncompleteError, segment_tiles
+    from mmsam_geo.inference.buildings import Building
     from mmsam_geo.scene import Scene
-    from mmsam_geo.segmenter import Building, Segmenter
+    from mmsam_geo.segmenter import Segmenter
     from mmsam_geo.training.api import train
     from mmsam_geo.update import update_footprints
 
@@ -27,7 +28,7 @@ _HOMES = {
     "segment_tiles": "batch",
     "IncompleteError": "batch",
     "Scene": "scene",
-    "Building": "segmenter",
+    "Building": "inference.buildings",
     "Segmenter": "segmenter",
     "train": "training.api",
     "update_footprints": "update",

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import geopandas as gpd
-import pandas as pd
 
 from mmsam_geo.jobs.request import PathLike, Request
-from mmsam_geo.jobs.run import IncompleteError, run_job
+from mmsam_geo.jobs.run import IncompleteError, collect_rows
 from mmsam_geo.prompts import LayerLike
 from mmsam_geo.scene import SourceLike
 
@@ -56,14 +55,4 @@ def segment_tiles(
         overwrite=overwrite,
         scene_options=scene_options,
     )
-    frames: list[gpd.GeoDataFrame] = []
-    try:
-        run_job(request, frames.append)
-    except IncompleteError as error:
-        error.buildings = _joined(frames)
-        raise
-    return _joined(frames)
-
-
-def _joined(frames: list[gpd.GeoDataFrame]) -> gpd.GeoDataFrame:
-    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+    return collect_rows(request)

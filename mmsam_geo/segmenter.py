@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -14,31 +14,19 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.open_tiles import AHEAD, KEPT, OpenTiles
+from mmsam_geo.inference.buildings import Building, Limits, describe
+from mmsam_geo.inference.embedding_cache import AHEAD, KEPT, EmbeddingCache
 from mmsam_geo.inference.placing import place
-from mmsam_geo.inference.runtime import outlining_parts
-from mmsam_geo.inference.subgraphs import Subgraph
+from mmsam_geo.inference.predictor import Prediction, Predictor
+from mmsam_geo.inference.shaping import Shaper, Shaping
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
-from mmsam_geo.polygons.footprints import finish
 from mmsam_geo.prompts.columns import parse_crs
 from mmsam_geo.scene import Scene, SourceLike
 from mmsam_geo.scene.tiling import covering_tiles, own_square, to_pixels
 
 MAX_WEIGHT_CELLS = 2048
-
-
-@dataclass(frozen=True)
-class Building:
-    geometry: shapely.MultiPolygon | None
-    """None if the model found nothing at the prompt."""
-    score: float
-    area_m2: float
-    sensors: str
-    model: str
-    height_m: float
-    """The roof's median height above ground; NaN with no height data."""
+TILE_SIZES = (512, 1024)
 
 
 class Segmenter:
@@ -55,13 +43,12 @@ class Segmenter:
     ) -> None:
         spec = find_model(model)
         self.scene = Scene.open(sources, **scene_options)
-        self._engine = Engine(self.scene, spec, quality)
-        self._raw_outlines = raw_outlines
-        self._tiles = OpenTiles(self._engine)
-        parts = outlining_parts(list(self._engine.encoders.values()), (512, 1024))
-        self._engine.runtime.prepare([*parts, Subgraph("detect")] if spec.finds else parts)
-        for part in parts:
-            self._engine.runtime.load(part)
+        self._predictor = Predictor(self.scene, spec, quality)
+        self._shaper = Shaper(self._predictor, Shaping(raw_outlines))
+        self._tiles = EmbeddingCache(self._predictor)
+        self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(spec.finds)))
+        for part in self._predictor.subgraphs(TILE_SIZES, detecting=False):
+            self._predictor.runtime.load(part)
 
     def segment(
         self,
@@ -81,26 +68,26 @@ class Segmenter:
         bounds = np.array(self._to_grid(box, crs).bounds if box is not None else [np.nan] * 4)
         if (bounds[2:] <= bounds[:2]).any():
             raise InputError("The box has no area. Drag it across the whole building.")
-        prompt = place(self._engine.grid, self.scene.coverage, bounds, points, "The prompt")
+        prompt = place(self._predictor.grid, self.scene.coverage, bounds, points, "The prompt")
         tiles = self._tiles
-        outline = self._engine.outline(tiles.holding(prompt), [prompt], tiles.get)[0] if prompt else Outline()
+        outline = self._predictor.predict(tiles.holding(prompt), [prompt], tiles.get)[0] if prompt else Prediction()
         if not outline.sensors:
             raise InputError("The prompt is outside the data. Place it on the imagery, and check its CRS.")
         return self._buildings([outline], crs)[0]
 
     def find(self, area: shapely.Geometry | Sequence[float], crs: object = None) -> list[Building]:
         """Every building that meets `area`, with no prompts."""
-        from mmsam_geo.inference.search import Search
+        from mmsam_geo.inference.detection import Search
 
-        search = Search(self._engine, self._covered(area, crs), self._tiles.get)
+        search = Search(self._predictor, self._covered(area, crs), self._tiles.get)
         if len(search.tiles) > KEPT:
-            hectares = KEPT * own_square(self._engine.grid, search.tiles[0]).area / 1e4
+            hectares = KEPT * own_square(self._predictor.grid, search.tiles[0]).area / 1e4
             raise InputError(f"The area is over about {hectares:.0f} ha. Zoom in, or search it as a batch job.")
-        return self._buildings(search.run(), crs)
+        return self._buildings(Limits().keep(search.run()), crs)
 
     def prefetch(self, area: shapely.Geometry, crs: object = None) -> None:
         """Start encoding the tiles under `area`, from its centre outwards. Prompts go first."""
-        grid, region = self._engine.grid, self._covered(area, crs)
+        grid, region = self._predictor.grid, self._covered(area, crs)
         if region.is_empty:
             return self._tiles.prefetch([])
         centre = shapely.shortest_line(region, region.envelope.centroid).interpolate(0)
@@ -110,7 +97,7 @@ class Segmenter:
 
     def gate_weights(self, area: shapely.Geometry, crs: object = None) -> tuple[GeoBox, dict[str, NDArray[np.float32]]]:
         """How much each sensor is trusted in `area`, from 0 to 1; NaN where nothing is encoded yet."""
-        grid, region = self._engine.grid, self._covered(area, crs)
+        grid, region = self._predictor.grid, self._covered(area, crs)
         if region.is_empty:
             raise InputError("The area is outside the data. Move it onto the imagery, and check its CRS.")
         low, high = to_pixels(grid, np.array(region.bounds)).reshape(2, 2) / CELL
@@ -139,21 +126,12 @@ class Segmenter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _buildings(self, outlines: Sequence[Outline], crs: object) -> list[Building]:
-        shapes = [outline.geometry for outline in outlines]
-        if not self._raw_outlines:
-            shapes = finish(shapes, [outline.score for outline in outlines], self._engine.grid.affine.a)
-        project, model = self._projection(crs, "INVERSE"), self._engine.spec.name
+    def _buildings(self, predictions: Sequence[Prediction], crs: object) -> list[Building]:
+        footprints = self._shaper.partition(self._shaper.shape(predictions))
+        project = self._projection(crs, "INVERSE")
         return [
-            Building(
-                shapely.transform(shape, project, interleaved=False),
-                outline.score,
-                shape.area if shape else 0.0,
-                "+".join(outline.sensors),
-                model,
-                outline.height,
-            )
-            for shape, outline in zip(shapes, outlines, strict=True)
+            replace(building, geometry=shapely.transform(building.geometry, project, interleaved=False))
+            for building in describe(self._predictor, footprints)
         ]
 
     def _covered(self, area: shapely.Geometry | Sequence[float], crs: object) -> shapely.Geometry:

@@ -17,9 +17,10 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.inference.buildings import Building
 from mmsam_geo.outputs.geotiff import write_cog
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.segmenter import Building, Segmenter
+from mmsam_geo.segmenter import Segmenter
 
 PROTOCOL = 1
 METHODS = ("open", "segment", "find", "prefetch", "gate_weights")

@@ -4,9 +4,8 @@ Given the chance, the model outlines a demolished building from old heights, and
 search of the photo alone decides what stands, and other sensors only sharpen an outline that the photo agrees with.
 """
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,11 +15,11 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from mmsam_geo.batch import IncompleteError, segment_tiles
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.routing import route
+from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.identity import input_files
 from mmsam_geo.jobs.request import PathLike, Request
+from mmsam_geo.jobs.run import IncompleteError, collect_rows
 from mmsam_geo.jobs.targets import check_free, checked_targets
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.attributes import join_results
@@ -66,7 +65,7 @@ def update_footprints(
     targets = checked_targets(Request(sources, footprints, output, area=area))
     check_free(targets, [name for names in input_files(sources).values() for name in names], overwrite)
     scene, label = Scene.open(sources, **scene_options), label_of(footprints, "footprints")
-    route(find_model(model), scene.sensors)  # refuses a sensor that the model lacks, before the long search
+    predictor = Predictor(scene, find_model(model), quality)
     placing = {"default_crs": scene.crs, "crs": scene_options.get("crs")}
     old = open_layer(footprints, label, **placing)
     known = placed_polygons(old, scene.grid.crs, label).geometry
@@ -79,10 +78,9 @@ def update_footprints(
         place = "on the photo" if area is None else "on the photo and in the area"
         raise InputError(f"{label}: has no footprint {place}. Check its CRS; to start a layer, use segment.")
 
-    outline = partial(_outlined, scene.grid.crs, model=model, quality=quality)
-    bands = {name: numbers for name, numbers in (scene_options.get("bands") or {}).items() if name == "rgb"}
-    from_photo = partial(outline, {"rgb": sources["rgb"]}, **scene_options | {"bands": bands})
-    from_all = partial(outline, sources, **scene_options) if len(scene.sensors) > 1 else None
+    request = Request(sources, scene_options=scene_options, warn_of_empty_rows=False)
+    from_photo = partial(_outlined, request, predictor.subset(["rgb"]))
+    from_all = partial(_outlined, request, predictor) if len(scene.sensors) > 1 else None
     changes = _changes(known, checked, from_photo(None, area=area), from_photo, from_all)
     result = _joined(old, changes)
     if output is not None:
@@ -97,29 +95,16 @@ def _in_view(scene: Scene, shape: shapely.Geometry) -> bool:
 
 
 def _outlined(
-    metres: object, sources: Mapping[str, SourceLike], boxes: gpd.GeoSeries | None, **options: Any
+    request: Request, predictor: Predictor, boxes: gpd.GeoSeries | None, area: LayerLike | None = None
 ) -> gpd.GeoDataFrame:
     """Rows under the index of their boxes."""
     try:
-        with _muted("mmsam_geo.scene.scene", "mmsam_geo.jobs.table"):  # said once already, or untrue of an update
-            rows = segment_tiles(sources, boxes, **options).to_crs(metres)
+        rows = collect_rows(replace(request, boxes=boxes, area=area), predictor).to_crs(predictor.grid.crs)
     except IncompleteError as error:
         raise InputError(
             f"{error.files[0]}: is damaged, so buildings on it could seem gone. Download or export it again."
         ) from error
     return rows if boxes is None else rows.set_axis(boxes.index)
-
-
-@contextmanager
-def _muted(*loggers: str) -> Iterator[None]:
-    nothing = logging.Filter("nothing")
-    for name in loggers:
-        logging.getLogger(name).addFilter(nothing)
-    try:
-        yield
-    finally:
-        for name in loggers:
-            logging.getLogger(name).removeFilter(nothing)
 
 
 def _changes(
@@ -185,7 +170,7 @@ def _joined(old: gpd.GeoDataFrame, changes: gpd.GeoDataFrame) -> gpd.GeoDataFram
     order = [*old.index, *changes.index[changes.index < 0]]
     own = with_room_for_nulls(pd.DataFrame(old).drop(columns="geometry")).reindex(order)
     changes = changes.reindex(order)
-    columns = ["change", "old_iou", "score", "area_m2", "height_m", "sensors", "model"]
+    columns = ["change", "old_iou", "score", "area_m2", "height_m", "sensors", "seen_by", "model"]
     results = pd.DataFrame(changes).filter(columns).fillna({"change": NOT_CHECKED})
     shapes = changes.geometry.to_crs(old.crs).fillna(old.geometry)
     return gpd.GeoDataFrame(join_results(own, results), geometry=shapes.values)

@@ -7,8 +7,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from mmsam_geo.inference import search
-from mmsam_geo.inference.engine import Embedding, Engine, Outline
+from mmsam_geo.inference.buildings import MIN_AREA
+from mmsam_geo.inference.detection import detect
+from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.devices import pick_device
 from mmsam_geo.models.prompting import Prompt
@@ -28,31 +29,32 @@ def propose_objects(scene: Scene, spec: ModelSpec, seed: int) -> NDArray[np.obje
     """Polygons in the grid's CRS, from one sensor: the buildings that the model finds, or SAM's squarish objects."""
     sensor = next((sensor for sensor in scene.sensors if sensor in spec.finds), next(iter(scene.sensors)))
     own = Scene({sensor: scene.sources[sensor]}, resolution=scene.resolution)
-    engine = Engine(own, spec, runtime=TorchRuntime(spec, pick_device()))
+    predictor = Predictor(own, spec, runtime=TorchRuntime(spec, pick_device()))
     overlap = shapely.intersection_all(list(scene.footprints.values()))
     area = gpd.GeoSeries([overlap], crs=scene.grid.crs).to_crs(own.grid.crs).make_valid().iloc[0]
-    tiles = covering_tiles(engine.grid, area)
-    found: list[Outline] = []
+    tiles = covering_tiles(predictor.grid, area)
+    found: list[Prediction] = []
     with progress("Proposing boxes", min(len(tiles), MAX_TILES), "tiles") as advance:
         for index in np.random.default_rng(seed).permutation(len(tiles))[:MAX_TILES]:
-            embedding = engine.encode(tiles[index])
+            embedding = predictor.encode(tiles[index])
             if sensor in spec.finds:
-                found += [seen.outline for seen in search.search_tile(engine, embedding) if seen.whole and seen.owned]
+                found += [seen.prediction for seen in detect(predictor, embedding) if seen.whole and seen.owned]
             else:
-                found += _squarish(engine, embedding)
+                found += _squarish(predictor, embedding)
             advance()
             if len(found) >= ENOUGH:
                 break
+    found = [prediction for prediction in found if shapely.area(prediction.geometry) >= MIN_AREA]
     return np.array(gpd.GeoSeries(_distinct(found), crs=own.grid.crs).to_crs(scene.grid.crs))
 
 
-def _squarish(engine: Engine, embedding: Embedding) -> list[Outline]:
+def _squarish(predictor: Predictor, embedding: Embedding) -> list[Prediction]:
     tile = embedding.tile
     steps = range(CLICK_SPACING, tile.size - CLICK_SPACING // 2, CLICK_SPACING)
     clicks = [Prompt(None, np.array([[tile.x + x, tile.y + y, 1.0]])) for x, y in product(steps, steps)]
     return [
         outline
-        for outline in engine.outline(embedding, clicks)
+        for outline in predictor.predict(embedding, clicks)
         if (shape := outline.geometry)
         and outline.score >= MIN_SCORE
         and AREAS[0] <= shape.area <= AREAS[1]
@@ -60,7 +62,7 @@ def _squarish(engine: Engine, embedding: Embedding) -> list[Outline]:
     ]
 
 
-def _distinct(outlines: list[Outline]) -> list[shapely.Geometry]:
+def _distinct(outlines: list[Prediction]) -> list[shapely.Geometry]:
     """Of shapes that mostly overlap, the largest: a whole roof rather than one of its slopes."""
     kept: list[shapely.Geometry] = []
     for shape in sorted((outline.geometry for outline in outlines if outline.geometry), key=lambda shape: -shape.area):

@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING
 
 import shapely
 
-from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.runtime import outlining_parts
-from mmsam_geo.inference.subgraphs import Subgraph
+from mmsam_geo.inference.predictor import Prediction, Predictor
+from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.polygons.footprints import Shape, regularise
+from mmsam_geo.polygons.footprints import Shape
 from mmsam_geo.scene.tiles import Tile
 from mmsam_geo.sources.damage import Damage, Unreadable, tolerating
 from mmsam_geo.sources.ground import project
 
 if TYPE_CHECKING:
-    from mmsam_geo.inference.search import Detection
+    from mmsam_geo.inference.detection import Detection
 
 QUEUED = 16
-SIGHTINGS_PER_BLOCK = 2**20
+DETECTIONS_PER_BLOCK = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,23 +45,23 @@ class ReadFailure:
 @dataclass(frozen=True)
 class Result:
     number: int
-    outlines: dict[int, Outline] = field(default_factory=dict)
-    """By row, regularised."""
-    sightings: "dict[int, tuple[Detection, Shape]]" = field(default_factory=dict)
-    """Each with its regularised shape, by a number that does not depend on the order of the work."""
+    outlines: dict[int, Prediction] = field(default_factory=dict)
+    """By row, shaped."""
+    detections: "dict[int, tuple[Detection, Shape]]" = field(default_factory=dict)
+    """Each with its shaped footprint, by a number that does not depend on the order of the work."""
     losses: Sequence[ReadFailure] = ()
 
 
 @dataclass(frozen=True)
 class Worker:
-    engine: Engine
-    raw_outlines: bool
+    predictor: Predictor
+    shaper: Shaper
 
     def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
         if blocks:
-            parts = outlining_parts(list(self.engine.encoders.values()), (block.tile.size for block in blocks))
-            self.engine.runtime.prepare([*parts, Subgraph("detect")] if blocks[0].prompts is None else parts)
-        pool = ThreadPoolExecutor(self.engine.runtime.tiles_in_hand)
+            sizes = {block.tile.size for block in blocks}
+            self.predictor.runtime.prepare(self.predictor.subgraphs(sizes, detecting=blocks[0].prompts is None))
+        pool = ThreadPoolExecutor(self.predictor.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
             for block in blocks:
@@ -74,11 +73,8 @@ class Worker:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def regular(self, shape: Shape) -> Shape:
-        return shape if self.raw_outlines else regularise(shape, self.engine.grid.affine.a)
-
     def losses(self, damage: Iterable[Damage]) -> list[ReadFailure]:
-        crs = self.engine.grid.crs
+        crs = self.predictor.grid.crs
         assert crs is not None  # nosec B101
         return by_file(
             ReadFailure(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon())
@@ -91,20 +87,24 @@ class Worker:
             try:
                 result = self._search(block) if block.prompts is None else self._outline(block, block.prompts)
             except Unreadable as error:  # of a kind that cannot be read around, such as a point cloud
-                damage.append(Damage(error.file, str(error), block.tile.window(self.engine.grid).extent))
+                damage.append(Damage(error.file, str(error), block.tile.window(self.predictor.grid).extent))
         _release_freed_memory()
         return replace(result, losses=self.losses(damage))
 
     def _outline(self, block: Block, prompts: dict[int, Prompt]) -> Result:
-        outlines = self.engine.outline(self.engine.encode(block.tile), list(prompts.values()))
-        regular = (replace(outline, geometry=self.regular(outline.geometry)) for outline in outlines)
-        return Result(block.number, outlines=dict(zip(prompts, regular, strict=True)))
+        predictions = self.predictor.predict(self.predictor.encode(block.tile), list(prompts.values()))
+        return Result(block.number, outlines=dict(zip(prompts, self.shaper.shape(predictions), strict=True)))
 
     def _search(self, block: Block) -> Result:
-        from mmsam_geo.inference.search import search_tile
+        from mmsam_geo.inference.detection import detect
 
-        seen = enumerate(search_tile(self.engine, self.engine.encode(block.tile)), block.number * SIGHTINGS_PER_BLOCK)
-        return Result(block.number, sightings={key: (s, self.regular(s.outline.geometry)) for key, s in seen})
+        detections = detect(self.predictor, self.predictor.encode(block.tile))
+        shaped = self.shaper.shape([detection.prediction for detection in detections])
+        pairs = (
+            (replace(detection, prediction=replace(detection.prediction, logits=None)), footprint.geometry)
+            for detection, footprint in zip(detections, shaped, strict=True)
+        )
+        return Result(block.number, detections=dict(enumerate(pairs, block.number * DETECTIONS_PER_BLOCK)))
 
 
 def _release_freed_memory() -> None:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.engine import Engine
+from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker
 from mmsam_geo.jobs.identity import source_version
 from mmsam_geo.jobs.request import Request
@@ -39,6 +40,8 @@ class _Recipe:
 
     job: str
     request: Request
+    sensors: tuple[str, ...]
+    co_registered: bool
     grid: GeoBox
     code: str
     model: str
@@ -66,7 +69,7 @@ def connect(address: str) -> Iterator["Client"]:
 
 
 def run_on(
-    client: "Client", request: Request, engine: Engine, blocks: Sequence[Block]
+    client: "Client", request: Request, predictor: Predictor, blocks: Sequence[Block]
 ) -> Generator[Result, None, None]:
     """Results as they come. The scheduler gives a dead worker's tasks to another."""
     from distributed import KilledWorker, as_completed
@@ -78,7 +81,7 @@ def run_on(
     tasks = (blocks[start : start + size] for start in range(0, len(blocks), size))
     running = as_completed(loop=client.loop)
     try:
-        recipe = client.submit(_same, _Parcel(_recipe(request, engine)), pure=False)  # sent once, not with each task
+        recipe = client.submit(_same, _Parcel(_recipe(request, predictor)), pure=False)  # sent once, not with each task
         while True:
             room = TASKS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
             running.update([client.submit(_run, recipe, _Parcel(t), pure=False) for t in islice(tasks, max(0, room))])
@@ -104,12 +107,20 @@ def _same(parcel: _Parcel) -> _Parcel:
     return parcel
 
 
-def _recipe(request: Request, engine: Engine) -> _Recipe:
-    spec = engine.spec
+def _recipe(request: Request, predictor: Predictor) -> _Recipe:
+    spec = predictor.spec
     model = spec.name if spec.folder is None or spec.folder.parent == SHIPPED.resolve() else spec.folder
-    sent = Request(_absolute(request.sources), model=model, quality=request.quality)
+    sent = Request(_absolute(request.sources), model=model, quality=predictor.quality)
     sent = replace(sent, raw_outlines=request.raw_outlines, scene_options=request.scene_options)
-    return _Recipe(uuid.uuid4().hex, sent, engine.grid, source_version(), spec.fingerprint())
+    return _Recipe(
+        uuid.uuid4().hex,
+        sent,
+        tuple(predictor.sensors),
+        predictor.co_registered,
+        predictor.grid,
+        source_version(),
+        spec.fingerprint(),
+    )
 
 
 def _absolute(sources: Mapping[str, SourceLike]) -> dict[str, SourceLike]:
@@ -135,13 +146,15 @@ def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
     try:
         with tolerating() as damage:
             scene = Scene.open(request.sources, **request.scene_options)
-        worker = Worker(Engine(scene, find_model(request.model), request.quality), request.raw_outlines)
+        spec = find_model(request.model)
+        predictor = Predictor(scene, spec, request.quality, sensors=recipe.sensors, co_registered=recipe.co_registered)
+        worker = Worker(predictor, Shaper(predictor, request.shaping))
     except InputError as error:
         raise InputError(f"On a Dask worker, which must see the inputs at the same paths: {error}") from error
     if (recipe.code, recipe.model, recipe.grid) != (
         source_version(),
-        worker.engine.spec.fingerprint(),
-        worker.engine.grid,
+        worker.predictor.spec.fingerprint(),
+        worker.predictor.grid,
     ):
         raise InputError("A Dask worker has another mmsam-geo, model or data than this machine. Give it the same.")
     return worker, worker.losses(damage)

@@ -18,7 +18,7 @@ import shapely
 
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.engine import Engine
+from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.blocks import Block, ReadFailure
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.scene import SourceLike
@@ -55,7 +55,7 @@ def input_files(sources: Mapping[str, SourceLike]) -> dict[str, list[str]]:
 def job_key(
     request: Request,
     files: Mapping[str, list[str]],
-    engine: Engine,
+    predictor: Predictor,
     blocks: Sequence[Block],
     losses: Sequence[ReadFailure],
 ) -> str | None:
@@ -68,11 +68,12 @@ def job_key(
         return None
     options = request.scene_options
     bands = {key: list(numbers) for key, numbers in (options.get("bands") or {}).items()}
-    settings = str(options.get("crs")), options.get("align", True), bands, request.raw_outlines, bool(request.scheduler)
-    grids = [(tuple(grid.affine), grid.shape.yx, str(grid.crs)) for grid in (engine.scene.grid, engine.grid)]
+    settings = str(options.get("crs")), options.get("align", True), bands, request.shaping, bool(request.scheduler)
+    used = list(predictor.sensors), predictor.co_registered
+    grids = [(tuple(grid.affine), grid.shape.yx, str(grid.crs)) for grid in (predictor.scene.grid, predictor.grid)]
     damaged = [loss.file for loss in losses]
     code = source_version(), rasterio.__gdal_version__, pyproj.proj_version_str, shapely.geos_version
-    return digest(code, engine.runtime.fingerprint, inputs, damaged, settings, grids, _work(blocks))
+    return digest(code, predictor.runtime.fingerprint, inputs, damaged, settings, used, grids, _work(blocks))
 
 
 def _work(blocks: Sequence[Block]) -> str:

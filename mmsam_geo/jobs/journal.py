@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 CHUNK = 5000
 """Rows in memory at once."""
-_HOMES = {"Outline": "inference.engine", "Detection": "inference.search", "ReadFailure": "jobs.blocks"}
+_HOMES = {"Prediction": "inference.predictor", "Detection": "inference.detection", "ReadFailure": "jobs.blocks"}
 """The only classes that are rebuilt from the file."""
 
 
@@ -80,10 +80,10 @@ class Journal:
         with database:
             database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, losses TEXT)")
             database.execute("DELETE FROM blocks WHERE losses IS NOT NULL")
-            shelves = [SpatialTable(database, name) for name in ("sightings", "outlines", "footprints")]
-            for shelf in shelves:
-                shelf.drop_unsaved()
-        self.sightings, self.outlines, self.footprints = shelves
+            tables = [SpatialTable(database, name) for name in ("detections", "outlines", "footprints")]
+            for table in tables:
+                table.drop_unsaved()
+        self.detections, self.outlines, self.footprints = tables
 
     def done(self) -> set[int]:
         return {number for (number,) in self._database.execute("SELECT id FROM blocks")}
@@ -93,7 +93,7 @@ class Journal:
             losses = _dumps(result.losses) if result.losses else None
             self._database.execute("INSERT INTO blocks VALUES (?, ?)", (result.number, losses))
             self.outlines.put(((row, found, found.geometry) for row, found in result.outlines.items()), result.number)
-            self.sightings.put(((n, s, s[0].outline.geometry) for n, s in result.sightings.items()), result.number)
+            self.detections.put(((n, s, s[0].prediction.geometry) for n, s in result.detections.items()), result.number)
 
     def losses(self) -> list[ReadFailure]:
         rows = self._database.execute("SELECT losses FROM blocks WHERE losses IS NOT NULL ORDER BY id")

@@ -10,8 +10,8 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from mmsam_geo.inference.engine import Engine
-from mmsam_geo.inference.prompted import ground_of, tile_prompts
+from mmsam_geo.inference.placing import ground_of, tile_prompts
+from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.blocks import Block
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.prompting import Prompt
@@ -21,7 +21,7 @@ from mmsam_geo.scene.tiles import Tile
 from mmsam_geo.scene.tiling import STRIDE
 
 if TYPE_CHECKING:
-    from mmsam_geo.inference.search import Search
+    from mmsam_geo.inference.detection import Search
 
 logger = logging.getLogger(__name__)
 
@@ -47,15 +47,19 @@ class Plan:
     """A job has rows or a search."""
 
 
-def plan_job(request: Request, engine: Engine) -> Plan:
-    placing = {"to_crs": engine.grid.crs, "default_crs": engine.scene.crs, "crs": request.scene_options.get("crs")}
+def plan_job(request: Request, predictor: Predictor) -> Plan:
+    placing = {
+        "to_crs": predictor.grid.crs,
+        "default_crs": predictor.scene.crs,
+        "crs": request.scene_options.get("crs"),
+    }
     area = None if request.area is None else read_polygons(request.area, **placing).union_all()
-    region = engine.scene.coverage if area is None else area & engine.scene.coverage
+    region = predictor.coverage if area is None else area & predictor.coverage
     shapely.prepare([area, region])
     if request.boxes is None and request.points is None:
-        from mmsam_geo.inference.search import Search
+        from mmsam_geo.inference.detection import Search
 
-        search = Search(engine, region, engine.encode)
+        search = Search(predictor, region, predictor.encode)
         if region.is_empty:
             logger.warning("%s: lies outside the data, so nothing is searched.", label_of(request.area, "area"))
         return Plan(_blocks([(tile, None) for tile in search.tiles]), search=search)
@@ -63,7 +67,7 @@ def plan_job(request: Request, engine: Engine) -> Plan:
     label = label_of(request.boxes if request.boxes is not None else request.points, "prompts")
     ground = ground_of(prompts)
     numbers = np.arange(len(prompts)) if area is None else _within(area, ground, label)
-    tiles = tile_prompts(engine.grid, engine.scene.coverage, prompts, numbers, label)
+    tiles = tile_prompts(predictor.grid, predictor.coverage, prompts, numbers, label)
     return Plan(_blocks(tiles), Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
 
 

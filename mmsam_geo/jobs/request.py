@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mmsam_geo.inference.buildings import Limits
+from mmsam_geo.inference.shaping import Shaping
 from mmsam_geo.prompts import LayerLike
 from mmsam_geo.scene import SourceLike
 
@@ -28,3 +30,12 @@ class Request:
     scheduler: str | None = None
     overwrite: bool = False
     scene_options: Mapping[str, Any] = field(default_factory=dict)
+    warn_of_empty_rows: bool = True
+
+    @property
+    def shaping(self) -> Shaping:
+        return Shaping(self.raw_outlines)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits()

@@ -8,14 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import geopandas as gpd
+import pandas as pd
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.engine import Engine
+from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker, by_file
 from mmsam_geo.jobs.cluster import connect, run_on
 from mmsam_geo.jobs.identity import input_files, job_key
 from mmsam_geo.jobs.journal import Journal, open_journal
-from mmsam_geo.jobs.merge import join_sightings, separate_outlines
+from mmsam_geo.jobs.merge import join_detections, separate_outlines
 from mmsam_geo.jobs.plan import Plan, plan_job
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.table import Table, listed
@@ -41,25 +43,35 @@ class IncompleteError(InputError):
         self.buildings: gpd.GeoDataFrame | None = None
 
 
-def run_job(request: Request, take: Callable[[gpd.GeoDataFrame], object] = lambda frame: None) -> int:
-    """Write what was asked for, hand each chunk of rows to `take`, and return the number of buildings."""
+def run_job(
+    request: Request,
+    take: Callable[[gpd.GeoDataFrame], object] = lambda frame: None,
+    predictor: Predictor | None = None,
+) -> int:
+    """Write what was asked for, hand each chunk of rows to `take`, and return the number of buildings.
+
+    A `predictor` that is already open on the request's sources takes the place of its model and quality.
+    """
     targets, files = checked_targets(request), input_files(request.sources)
     locations = [location for names in files.values() for location in names]
     check_free(targets, locations, request.overwrite)
-    spec = find_model(request.model)
+    spec = predictor.spec if predictor else find_model(request.model)
     with ExitStack() as stack:
         spaces = {role: stack.enter_context(workspace(target)) for role, target in targets.items()}
         client = stack.enter_context(connect(request.scheduler)) if request.scheduler else None
         with tolerating() as damage:
-            scene = Scene.open(request.sources, **request.scene_options)
-        worker = Worker(Engine(scene, spec, request.quality), request.raw_outlines)
-        plan, losses = plan_job(request, worker.engine), worker.losses(damage)
+            scene = predictor.scene if predictor else Scene.open(request.sources, **request.scene_options)
+        predictor = predictor or Predictor(scene, spec, request.quality)
+        worker = Worker(predictor, Shaper(predictor, request.shaping))
+        plan, losses = plan_job(request, predictor), worker.losses(damage)
         home = spaces.get("output")
-        key = job_key(request, files, worker.engine, plan.blocks, losses) if home and len(plan.blocks) > 1 else None
+        key = job_key(request, files, predictor, plan.blocks, losses) if home and len(plan.blocks) > 1 else None
         journal = stack.enter_context(_journal(home, key, remote=any(map(is_url, locations))))
-        _run_blocks(partial(run_on, client, request, worker.engine) if client else worker.run, plan.blocks, journal)
-        table = _merged(journal, plan, worker, losses := by_file([*losses, *journal.losses()]))
+        _run_blocks(partial(run_on, client, request, predictor) if client else worker.run, plan.blocks, journal)
+        table = _merged(request, journal, plan, worker, losses := by_file([*losses, *journal.losses()]))
         _write(table, scene, spaces, take)
+        if request.warn_of_empty_rows:
+            table.warn_of_empty_rows()
         if losses and not table.buildings:
             raise IncompleteError(losses[0].message, [loss.file for loss in losses])  # and replace no layer
         for space in spaces.values():
@@ -67,6 +79,21 @@ def run_job(request: Request, take: Callable[[gpd.GeoDataFrame], object] = lambd
         if losses:
             raise _incomplete(losses, table.buildings, targets.get("output"))
         return table.buildings
+
+
+def collect_rows(request: Request, predictor: Predictor | None = None) -> gpd.GeoDataFrame:
+    """Run the job, and return all its rows."""
+    frames: list[gpd.GeoDataFrame] = []
+    try:
+        run_job(request, frames.append, predictor)
+    except IncompleteError as error:
+        error.buildings = _joined(frames)
+        raise
+    return _joined(frames)
+
+
+def _joined(frames: list[gpd.GeoDataFrame]) -> gpd.GeoDataFrame:
+    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
 
 @contextmanager
@@ -100,14 +127,12 @@ def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
             advance()
 
 
-def _merged(journal: Journal, plan: Plan, worker: Worker, losses: Sequence[ReadFailure]) -> Table:
-    if plan.search:
+def _merged(request: Request, journal: Journal, plan: Plan, worker: Worker, losses: Sequence[ReadFailure]) -> Table:
+    if search := plan.search:
         with tolerating():  # Only tiles outside the area are read here.
-            join_sightings(journal, plan.search.settle, worker.regular)
-    if worker.raw_outlines:
-        return Table(worker.engine, journal.outlines, plan.rows, losses)
-    separate_outlines(journal)
-    return Table(worker.engine, journal.footprints, plan.rows, losses)
+            join_detections(journal, lambda group: request.limits.keep(search.settle(group)), worker.shaper)
+    separate_outlines(journal, worker.shaper)
+    return Table(worker.predictor, journal.footprints, plan.rows, losses)
 
 
 def _write(

@@ -11,21 +11,27 @@ import shapely
 from numpy.typing import ArrayLike
 from odc.geo import Geometry
 
-from mmsam_geo.inference.engine import Engine, Outline
+from mmsam_geo.inference.buildings import describe
+from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.journal import CHUNK, SpatialTable
 from mmsam_geo.jobs.plan import Rows
 from mmsam_geo.outputs.attributes import join_results, safe_names
+from mmsam_geo.sources.damage import tolerating
 from mmsam_geo.sources.ground import extent_text
 
 logger = logging.getLogger(__name__)
+
+COLUMNS = {"score": float, "area_m2": float, "height_m": float, "sensors": "str", "seen_by": "str", "model": "str"}
 
 
 class Table:
     """A row for each prompt, or for each building found. With `losses`, the column `error` names the damaged files."""
 
-    def __init__(self, engine: Engine, shelf: SpatialTable, rows: Rows | None, losses: Sequence[ReadFailure]) -> None:
-        self._engine, self._shelf, self._rows, self._losses = engine, shelf, rows, losses
+    def __init__(
+        self, predictor: Predictor, table: SpatialTable, rows: Rows | None, losses: Sequence[ReadFailure]
+    ) -> None:
+        self._predictor, self._footprints, self._rows, self._losses = predictor, table, rows, losses
         self._lost_ground = shapely.STRtree([loss.ground for loss in losses])
         self.buildings = self._unseen = 0
 
@@ -35,14 +41,14 @@ class Table:
 
     def shapes(self) -> Iterator[list[shapely.MultiPolygon]]:
         """In the grid's CRS."""
-        for numbers in self._shelf.chunks():
-            yield [outline.geometry for outline in self._shelf.get(numbers).values() if outline.geometry]
+        for numbers in self._footprints.chunks():
+            yield [outline.geometry for outline in self._footprints.get(numbers).values() if outline.geometry]
 
     def _found(self) -> Iterator[gpd.GeoDataFrame]:
-        for numbers in self._shelf.chunks():
-            outlines = [outline for outline in self._shelf.get(numbers).values() if outline.geometry]
+        for numbers in self._footprints.chunks():
+            outlines = [outline for outline in self._footprints.get(numbers).values() if outline.geometry]
             yield self._frame(pd.DataFrame(), outlines, self._errors([outline.geometry for outline in outlines]))
-        yield self._frame(pd.DataFrame(), [Outline()] * len(self._losses), [loss.message for loss in self._losses])
+        yield self._frame(pd.DataFrame(), [Prediction()] * len(self._losses), [loss.message for loss in self._losses])
 
     def _prompted(self, rows: Rows) -> Iterator[gpd.GeoDataFrame]:
         names = safe_names(rows.attributes.columns, self._results([], []).columns)
@@ -50,13 +56,12 @@ class Table:
         total = len(attributes)
         for start, stop in pairwise([0, *range(_telling_rows(attributes), total, CHUNK), total]):
             numbers = rows.numbers[start:stop].tolist()
-            saved = self._shelf.get(numbers)
-            outlines = [saved.get(number, Outline()) for number in numbers]
+            saved = self._footprints.get(numbers)
+            outlines = [saved.get(number, Prediction()) for number in numbers]
             errors = self._errors(rows.ground[start:stop], outlines)
             yield self._frame(attributes.iloc[start:stop], outlines, errors)
-        self._report(rows)
 
-    def _errors(self, ground: ArrayLike, outlines: Sequence[Outline] = ()) -> list[str | None]:
+    def _errors(self, ground: ArrayLike, outlines: Sequence[Prediction] = ()) -> list[str | None]:
         places = np.array(ground, object)
         errors: list[str | None] = [None] * len(places)
         if unplaced := [loss.file for loss in self._losses if loss.ground.is_empty]:
@@ -67,32 +72,37 @@ class Table:
             errors[row] = self._losses[loss].message
         return errors
 
-    def _frame(self, own: pd.DataFrame, outlines: Sequence[Outline], errors: Sequence[str | None]) -> gpd.GeoDataFrame:
-        shapes = gpd.GeoSeries([outline.geometry for outline in outlines], crs=self._engine.grid.crs)
+    def _frame(
+        self, own: pd.DataFrame, outlines: Sequence[Prediction], errors: Sequence[str | None]
+    ) -> gpd.GeoDataFrame:
+        shapes = gpd.GeoSeries([outline.geometry for outline in outlines], crs=self._predictor.grid.crs)
         self.buildings += int(shapes.count())
         self._unseen += sum(not outline.sensors for outline in outlines)
         table = join_results(own, self._results(outlines, errors))
-        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._engine.scene.crs))
+        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._predictor.scene.crs))
 
-    def _results(self, outlines: Sequence[Outline], errors: Sequence[str | None]) -> pd.DataFrame:
+    def _results(self, outlines: Sequence[Prediction], errors: Sequence[str | None]) -> pd.DataFrame:
+        with tolerating():  # The blocks have met any damage already.
+            buildings = describe(self._predictor, outlines)
+        names = [name for name in COLUMNS if name != "height_m" or "height" in self._predictor.sensors]
         results = pd.DataFrame(
             {
-                "score": np.array([outline.score for outline in outlines], float).round(3),
-                "area_m2": shapely.area(np.array([outline.geometry for outline in outlines], object)).round(2),
-                "sensors": pd.Series(["+".join(outline.sensors) for outline in outlines], dtype="str"),
-                "model": pd.Series([self._engine.spec.name] * len(outlines), dtype="str"),
+                name: pd.Series([getattr(building, name) for building in buildings], dtype=COLUMNS[name])
+                for name in names
             }
         )
-        if "height" in self._engine.scene.sensors:
-            results.insert(2, "height_m", np.array([outline.height for outline in outlines], float).round(1))
+        results["area_m2"] = results["area_m2"].where(np.array([bool(row.geometry) for row in buildings], bool))
         if self._losses:
             results["error"] = pd.Series(errors, dtype="string")
         return results
 
-    def _report(self, rows: Rows) -> None:
-        total, crs = len(rows.numbers), self._engine.grid.crs
+    def warn_of_empty_rows(self) -> None:
+        """Once all the frames have been taken."""
+        if (rows := self._rows) is None:
+            return
+        total, crs = len(rows.numbers), self._predictor.grid.crs
         if self._unseen == total and not shapely.is_missing(rows.ground).all():
-            areas = shapely.box(*shapely.total_bounds(rows.ground)), self._engine.scene.coverage
+            areas = shapely.box(*shapely.total_bounds(rows.ground)), self._predictor.coverage
             logger.warning(
                 "%s: all %d prompts are outside the data. They span %s, and the data %s. Check their place and CRS.",
                 rows.label,

@@ -12,8 +12,6 @@ MIN_PART = 0.1
 """A detached part stays if it has this share of the largest part's area."""
 MIN_HOLE = 6.0
 """In cells of the logits. Smaller holes are chimneys and skylights."""
-HUGGING = (3.5, 6.0)
-"""A box hugs a shape if three sides are within the first of these, in pixels, and the fourth within the second."""
 
 
 def trace(logits: NDArray[np.float32], transform: Affine) -> shapely.MultiPolygon | None:
@@ -28,19 +26,6 @@ def trace(logits: NDArray[np.float32], transform: Affine) -> shapely.MultiPolygo
         shell, *holes = (placed[start:end] for start, end in pairwise(offsets))
         parts.append(shapely.Polygon(shell, [hole for hole in holes if shapely.Polygon(hole).area >= least_hole]))
     return main_parts(repaired(shapely.MultiPolygon(parts)))
-
-
-def fit_to_box(shape: shapely.MultiPolygon, box: shapely.Polygon, pixel: float) -> shapely.MultiPolygon | None:
-    """The shape within the box. A box that hugs it is probably tight, so the shape stretches halfway to meet it."""
-    if (inside := main_parts(shape & box)) is None:
-        return None
-    old, limits = np.reshape([inside.bounds, box.bounds], (2, 2, 2))
-    if (np.sort(np.abs(limits - old).ravel())[2:] > np.multiply(HUGGING, pixel)).any():
-        return inside
-    new = (old + limits) / 2
-    return main_parts(
-        repaired(shapely.transform(inside, lambda xy: new[0] + (xy - old[0]) * np.ptp(new, 0) / np.ptp(old, 0)))
-    )
 
 
 def offset(shape: shapely.Geometry, distance: float) -> shapely.Geometry:

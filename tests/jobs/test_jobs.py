@@ -19,8 +19,8 @@ from rasterio.features import rasterize
 
 from mmsam_geo import InputError, Scene, segment_tiles
 from mmsam_geo.batch import IncompleteError
-from mmsam_geo.inference.engine import Engine, Outline
-from mmsam_geo.inference.search import Detection
+from mmsam_geo.inference.detection import Detection
+from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.jobs import identity
 from mmsam_geo.jobs.journal import Journal
 from mmsam_geo.jobs.plan import plan_job
@@ -165,11 +165,11 @@ def test_a_remote_file_is_known_by_its_date(own, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=own.tiles)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        engine = Engine(Scene.open({"rgb": own.tiles}), find_model(MODEL))
+        predictor = Predictor(Scene.open({"rgb": own.tiles}), find_model(MODEL))
 
         def key(name):
             request = Request({"rgb": f"http://127.0.0.1:{server.server_port}/{name}"})
-            return identity.job_key(request, identity.input_files(request.sources), engine, [], [])
+            return identity.job_key(request, identity.input_files(request.sources), predictor, [], [])
 
         first = key("0.tif")
         assert first == key("0.tif") is not None
@@ -215,21 +215,21 @@ def test_damage_in_a_vrt_and_in_the_statistics_reaches_python_callers(own, tmp_p
 
 
 def test_a_search_resumes_and_names_damage(own, output, interrupted, monkeypatch, caplog):
-    """Constructed sightings of one long hall stand in for the detector."""
+    """Constructed detections of one long hall stand in for the detector."""
     x, y = Scene.open({"rgb": own.tiles}).coverage.bounds[:2]
     hall = shapely.box(x + 1205, y + 30, x + 1280, y + 50)  # across two tiles
 
-    def read(engine, tile):
-        engine.scene.read("rgb", window := tile.window(engine.grid))
+    def read(predictor, tile):
+        predictor.scene.read("rgb", window := tile.window(predictor.grid))
         return window.extent.geom
 
-    def sight(engine, view):
-        part = Outline(shapely.MultiPolygon([hall & view]), 0.9, ("rgb",))
+    def sight(predictor, view):
+        part = Prediction(shapely.MultiPolygon([hall & view]), 0.9, ("rgb",))
         return [Detection(part, view, whole=False, owned=True)] if hall.intersects(view) else []
 
-    monkeypatch.setattr(Engine, "encode", read)
-    monkeypatch.setattr("mmsam_geo.inference.search.search_tile", sight)
-    monkeypatch.setattr("mmsam_geo.inference.search.check_searchable", lambda engine: None)
+    monkeypatch.setattr(Predictor, "encode", read)
+    monkeypatch.setattr("mmsam_geo.inference.detection.detect", sight)
+    monkeypatch.setattr("mmsam_geo.inference.detection.check_searchable", lambda predictor: None)
     spoil(own.tiles / "4.tif")
     job = {"sources": {"rgb": own.tiles}, "output": output}
     interrupted(**job)
@@ -253,9 +253,9 @@ def test_a_vast_vrt_costs_only_its_tiles(shared, tmp_path, monkeypatch):
     sources = {"rgb": write_vrt(tmp_path / "vast.vrt", [shared.tiles / "0.tif"] * 2, corners, 100_000)}
     read, numbers = [], RasterFile.numbers
     monkeypatch.setattr(RasterFile, "numbers", lambda *a: read.append(a[2].width * a[2].height) or numbers(*a))
-    engine = Engine(Scene.open(sources), find_model(MODEL))
-    x, y = engine.grid.affine @ tuple(np.random.default_rng(0).uniform(600, 99_000, (2, 200)))
-    blocks = plan_job(Request(sources, shapely.box(x, y, x + 12, y + 9)), engine).blocks
+    predictor = Predictor(Scene.open(sources), find_model(MODEL))
+    x, y = predictor.grid.affine @ tuple(np.random.default_rng(0).uniform(600, 99_000, (2, 200)))
+    blocks = plan_job(Request(sources, shapely.box(x, y, x + 12, y + 9)), predictor).blocks
     assert sum(len(block.prompts) for block in blocks) == 200
     assert {block.tile.size for block in blocks} == {512} and not read
 

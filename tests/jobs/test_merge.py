@@ -1,4 +1,4 @@
-"""The merge on constructed sightings, and the placing of many prompts."""
+"""The merge on constructed detections, and the placing of many prompts."""
 
 import numpy as np
 import pandas as pd
@@ -7,13 +7,13 @@ import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from mmsam_geo.inference.engine import Outline
-from mmsam_geo.inference.placing import place
-from mmsam_geo.inference.prompted import tile_prompts
-from mmsam_geo.inference.search import Detection, group_sightings, join
-from mmsam_geo.jobs.blocks import SIGHTINGS_PER_BLOCK, Result
+from mmsam_geo.inference.detection import Detection, group_detections, join
+from mmsam_geo.inference.placing import place, tile_prompts
+from mmsam_geo.inference.predictor import Prediction
+from mmsam_geo.inference.shaping import Shaper, Shaping
+from mmsam_geo.jobs.blocks import DETECTIONS_PER_BLOCK, Result
 from mmsam_geo.jobs.journal import open_journal
-from mmsam_geo.jobs.merge import join_sightings, separate_outlines
+from mmsam_geo.jobs.merge import join_detections, separate_outlines
 from mmsam_geo.polygons.footprints import separate
 from mmsam_geo.prompts import Prompts
 
@@ -21,13 +21,17 @@ REGION = shapely.box(0, 0, 500, 300)
 HALL = shapely.box(20, 140, 480, 160)
 
 
-def sightings_by_tile(buildings, random):
+def shaper(**options):
+    return Shaper(None, Shaping(**options))
+
+
+def detections_by_tile(buildings, random):
     for y, x in np.ndindex(3, 5):
         own, seen = shapely.box(100 * x, 100 * y, 100 * x + 100, 100 * y + 100), []
         view = own.buffer(10, join_style="mitre")
         for building in buildings:
             if (part := building & view).area and own.intersects(part):
-                outline = Outline(shapely.MultiPolygon([part]), random.uniform(0.5, 1), ("rgb",), 5.0)
+                outline = Prediction(shapely.MultiPolygon([part]), random.uniform(0.5, 1), ("rgb",), ("rgb",))
                 seen.append(Detection(outline, view, view.contains(building), own.intersects(part.centroid)))
         yield seen
 
@@ -37,16 +41,16 @@ def test_chunks_and_the_order_of_blocks_leave_no_trace(chunk, tmp_path, monkeypa
     monkeypatch.setattr("mmsam_geo.jobs.journal.CHUNK", chunk)
     random = np.random.default_rng(0)
     terraces = [shapely.box(x, y, x + 14, y + 12) for x in range(3, 470, 13) for y in (30, 95, 192)]  # 1 m overlaps
-    tiles = list(sightings_by_tile([HALL, *terraces], random))
+    tiles = list(detections_by_tile([HALL, *terraces], random))
     with open_journal(tmp_path, None) as journal:
         for number in random.permutation(len(tiles)).tolist():
-            seen = enumerate(tiles[number], number * SIGHTINGS_PER_BLOCK)
-            journal.save(Result(number, sightings={key: (s, s.outline.geometry) for key, s in seen}))
-        join_sightings(journal, join, lambda shape: shape)
-        separate_outlines(journal)
+            seen = enumerate(tiles[number], number * DETECTIONS_PER_BLOCK)
+            journal.save(Result(number, detections={key: (s, s.prediction.geometry) for key, s in seen}))
+        join_detections(journal, join, shaper(raw_outlines=True))
+        separate_outlines(journal, shaper())
         found = [o for numbers in journal.footprints.chunks() for o in journal.footprints.get(numbers).values()]
 
-    at_once = [o for group in group_sightings([s for tile in tiles for s in tile]) for o in join(group)]
+    at_once = [o for group in group_detections([s for tile in tiles for s in tile]) for o in join(group)]
     shapes = [outline.geometry for outline in found]
     assert shapely.equals_exact(shapes, separate([o.geometry for o in at_once], [o.score for o in at_once])).all()
     assert len(found) == 1 + len(terraces) and found[0].sensors == ("rgb",)
@@ -56,10 +60,10 @@ def test_chunks_and_the_order_of_blocks_leave_no_trace(chunk, tmp_path, monkeypa
 
 def test_a_tile_that_sees_one_blob_does_not_merge_two_houses():
     def seen(west, east, view, whole):
-        return Detection(Outline(shapely.MultiPolygon([shapely.box(west, 0, east, 10)]), 0.9), view, whole, whole)
+        return Detection(Prediction(shapely.MultiPolygon([shapely.box(west, 0, east, 10)]), 0.9), view, whole, whole)
 
     left, right = shapely.box(-100, -50, 25, 50), shapely.box(2, -50, 100, 50)
-    [group] = group_sightings([seen(0, 10, left, True), seen(10, 20, left, True), seen(2, 20, right, False)])
+    [group] = group_detections([seen(0, 10, left, True), seen(10, 20, left, True), seen(2, 20, right, False)])
     assert [outline.geometry.area for outline in join(group)] == [100, 100]
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import affinity
 
-from mmsam_geo.polygons.trace import fit_to_box, main_parts, trace
+from mmsam_geo.polygons.trace import main_parts, trace
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 NORTH_UP = Affine(0.8, 0, 700_000, 0, -0.8, 6_200_000)
@@ -46,26 +46,6 @@ def test_courtyards_stay_while_skylights_and_specks_go():
     assert [hole.bounds for hole in part.interiors] == [
         pytest.approx(on_map(shapely.box(10, 10, 16, 16)).bounds, abs=1e-6)
     ]
-
-
-def test_the_box_cuts_the_outline():
-    full, limit = np.ones((30, 40), np.float32), on_map(shapely.box(3, 4, 10, 12))
-    assert fit_to_box(trace(full, NORTH_UP), limit, 0.2).equals(limit)
-    assert fit_to_box(trace(full, NORTH_UP), on_map(shapely.box(50, 0, 60, 10)), 0.2) is None
-
-
-@pytest.mark.parametrize(
-    ("box", "bounds"),
-    [
-        ((-0.2, -0.4, 10.2, 11), (-0.1, -0.2, 10.1, 10.5)),
-        ((0.5, -0.2, 10, 10), (0.5, -0.1, 10, 10)),
-        ((-0.2, -0.2, 10.2, 12), (0, 0, 10, 10)),
-        ((-0.2, -0.2, 11, 11), (0, 0, 10, 10)),
-    ],
-)
-def test_only_a_box_that_hugs_the_outline_draws_it_out(box, bounds):
-    square = shapely.MultiPolygon([shapely.box(0, 0, 10, 10)])
-    assert fit_to_box(square, shapely.box(*box), 0.2).bounds == pytest.approx(bounds)
 
 
 @seeded

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mmsam_geo.inference.engine import Embedding, Engine
+from mmsam_geo.inference.predictor import Embedding, Predictor
 from mmsam_geo.inference.subgraphs import Interrupted
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.scene.tiles import Tile, plan_tiles
@@ -17,9 +17,9 @@ KEPT = 48
 AHEAD = 24
 
 
-class OpenTiles:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+class EmbeddingCache:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
         self._kept: OrderedDict[Tile, Embedding] = OrderedDict()
         self._ahead: list[Tile] = []
         self._urgent = 0
@@ -44,7 +44,7 @@ class OpenTiles:
                 self._kept.move_to_end(tile)
                 return self._kept[tile]
         with self._first_in_line():
-            return self._keep(self._engine.encode(tile))
+            return self._keep(self._predictor.encode(tile))
 
     def prefetch(self, tiles: Sequence[Tile]) -> None:
         """Encode these in the background, in order, in place of any asked for earlier."""
@@ -68,7 +68,7 @@ class OpenTiles:
         with self._state:
             self._urgent += 1
             if self._thread and self._thread.ident:
-                self._engine.runtime.interrupt(self._thread.ident)
+                self._predictor.runtime.interrupt(self._thread.ident)
         try:
             yield
         finally:
@@ -99,7 +99,7 @@ class OpenTiles:
     def _work_ahead(self) -> None:
         while tile := self._next():
             try:
-                self._keep(self._engine.encode(tile, self._give_way))
+                self._keep(self._predictor.encode(tile, self._give_way))
             except Interrupted:
                 continue
             except Exception as error:  # A prompt on that tile will raise it to someone who can act on it.

@@ -1,0 +1,194 @@
+"""The one way through the model: encode a scene's tiles, fuse the sensors, and decode prompts."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+from affine import Affine
+from numpy.typing import NDArray
+from odc.geo.geobox import GeoBox
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.placing import ShapedPrompt
+from mmsam_geo.inference.routing import route
+from mmsam_geo.inference.runtime import open_runtime, outlining_parts
+from mmsam_geo.inference.subgraphs import Runtime, Subgraph
+from mmsam_geo.inference.visibility import share_seen
+from mmsam_geo.models.decoding import batches
+from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
+from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.polygons.trace import main_parts, offset, trace
+from mmsam_geo.scene import Scene
+from mmsam_geo.scene.grid import FINEST
+from mmsam_geo.scene.tiles import Tile, plan_tiles
+
+MAX_REACH = 1000
+"""Pixels. A clicked building is followed no farther from its clicks."""
+SHAPE_SLACK = 0.5
+"""Metres by which a building may stick out of a prompt's own shape."""
+ZOOMS = {"fast": 1.0, "best": 1.6}
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A tile's fused features. With no data in the tile it has no sensors and no levels."""
+
+    tile: Tile
+    levels: list[NDArray[np.float16]]
+    valid: dict[str, NDArray[np.float32]]
+    """By sensor, the share of each 4 px that it saw."""
+    weights: dict[str, NDArray[np.float32]]
+    """By sensor, the gate's weight in each 16 px."""
+
+    @property
+    def seen(self) -> NDArray[np.bool_]:
+        """Where, in each 4 px, any sensor has data."""
+        return np.max(list(self.valid.values()), 0) > 0
+
+
+@dataclass(frozen=True)
+class Logits:
+    """A mask before its threshold: `values`, (rows, columns), are positive on the building."""
+
+    values: NDArray[np.float32]
+    transform: Affine
+    """From column and row, counted at the cells' corners, to the grid's CRS."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the model gave for one prompt, in the grid's CRS. With no sensors, the prompt was outside the data."""
+
+    geometry: shapely.MultiPolygon | None = None
+    """The logits' zero contour, clipped to the prompt."""
+    score: float = float("nan")
+    sensors: tuple[str, ...] = ()
+    """Those that have data at the prompt."""
+    seen_by: tuple[str, ...] = ()
+    """Those of them that show a building there."""
+    prompt_shape: shapely.Geometry | None = None
+    """The prompt's own shape, where it was more than a north-up box."""
+    logits: Logits | None = None
+    """Not clipped. They are dropped once the footprint is shaped."""
+
+
+class Predictor:
+    """A scene and a model, both open. Tiles and prompts are in pixels of `grid`. Safe to use from any thread.
+
+    It uses the scene's `sensors`, by default all. Without `co_registered`, each is read where its files place it.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        spec: ModelSpec,
+        quality: str = "fast",
+        runtime: Runtime | None = None,
+        *,
+        sensors: Collection[str] | None = None,
+        co_registered: bool = True,
+    ) -> None:
+        if quality not in ZOOMS:
+            raise InputError(f"{quality}: not a quality. Choose {' or '.join(ZOOMS)}.")
+        self.scene, self.spec, self.quality, self.co_registered = scene, spec, quality, co_registered
+        self.sensors = {name: bands for name, bands in scene.sensors.items() if sensors is None or name in sensors}
+        self.coverage = shapely.union_all([scene.footprints[sensor] for sensor in self.sensors])
+        # Zooming helps only while the data has detail to show, and while a house still fits the model.
+        detailed = min(source.resolution for source in scene.sources.values()) < 1.1 * scene.resolution
+        zoom = float(np.clip(scene.resolution / FINEST, 1, ZOOMS[quality])) if detailed else 1.0
+        shape = np.ceil(np.multiply(scene.grid.shape.yx, zoom)).astype(int).tolist()
+        self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / zoom), scene.grid.crs)
+        self.encoders = route(spec, self.sensors)
+        self.runtime = runtime or open_runtime(spec)
+
+    def subset(self, sensors: Collection[str], *, co_registered: bool = True) -> "Predictor":
+        """A predictor for any of the scene's sensors, on the same open scene, grid and runtime."""
+        return Predictor(
+            self.scene, self.spec, self.quality, self.runtime, sensors=sensors, co_registered=co_registered
+        )
+
+    def subgraphs(self, tile_sizes: Collection[int], detecting: bool) -> list[Subgraph]:
+        """What the runtime will be asked to run on tiles of these sizes."""
+        parts = outlining_parts(list(self.encoders.values()), tile_sizes)
+        return [*parts, Subgraph("detect")] if detecting else parts
+
+    def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
+        """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
+        window = tile.window(self.grid)
+        read = self.scene.read if self.co_registered else self.scene.read_unaligned
+        features, valid = [], {}
+        for sensor, encoder in self.encoders.items():
+            pixels = read(sensor, window)
+            if pixels.valid.any():
+                image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
+                before_run()
+                features.append(self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image.values[None]]))
+                valid[sensor] = share_seen(pixels, photo=sensor == "rgb" and len(self.encoders) > 1)
+        if len(valid) < 2:
+            alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
+            return Embedding(tile, features[0] if features else [], valid, alone)
+        inputs = [np.stack(list(valid.values()))[None], *(level for levels in features for level in levels)]
+        *levels, weights = self.runtime.run(Subgraph("fuse", tuple(valid)), inputs)
+        return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)))
+
+    def predict(
+        self, embedding: Embedding, prompts: Sequence[Prompt], encode: Callable[[Tile], Embedding] | None = None
+    ) -> list[Prediction]:
+        """One for each prompt. `encode` stands in for this predictor's own, where a click needs a wider tile."""
+        tile, cells = embedding.tile, embedding.tile.size // CELL
+        local = [prompt.within(tile.x, tile.y, tile.scale) for prompt in prompts]
+        sensors = [_sensors_at(embedding, prompt) for prompt in local]
+        seen = [index for index, names in enumerate(sensors) if names]
+        placement = tile.window(self.grid).affine
+        predictions = [Prediction()] * len(prompts)
+        for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, self.runtime.decoded_together):
+            windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
+            results = self.runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins])
+            for member, origin, masks, scores in zip(batch.members, batch.origins, *results, strict=True):
+                index = seen[member]
+                best = self._candidate(local[index], scores)
+                if wider := _wider(prompts[index], masks[best]):
+                    [(own, _)] = plan_tiles([wider.extent])
+                    [predictions[index]] = self.predict((encode or self.encode)(own), [wider], encode)
+                    continue
+                step = batch.side * CELL / masks.shape[-1]
+                logits = Logits(masks[best], placement @ Affine(step, 0, float(origin[0]), 0, step, float(origin[1])))
+                predictions[index] = self._traced(logits, float(scores[best]), prompts[index], sensors[index])
+        return predictions
+
+    def _candidate(self, prompt: Prompt, scores: NDArray[np.float32]) -> int:
+        """Which of SAM's masks to take.
+
+        One click could mean a roof's slope, the roof or the block, so stock SAM offers three masks after its first.
+        A decoder that was tuned on buildings needs only the first.
+        """
+        ambiguous = prompt.box is None and len(prompt.clicks) == 1 and not self.spec.tuned_decoder
+        return 1 + int(scores[1:].argmax()) if ambiguous else 0
+
+    def _traced(self, logits: Logits, score: float, prompt: Prompt, sensors: tuple[str, ...]) -> Prediction:
+        geometry = trace(logits.values, logits.transform)
+        shape = prompt.shape if isinstance(prompt, ShapedPrompt) else None
+        if geometry and (limit := self._limit(prompt, shape)):
+            geometry = main_parts(geometry & limit)
+        score = float(np.clip(score, 0, 1)) if geometry else float("nan")
+        return Prediction(geometry, score, sensors, sensors, shape, logits)
+
+    def _limit(self, prompt: Prompt, shape: shapely.Geometry | None) -> shapely.Geometry | None:
+        """A box bounds its building, unless a click beyond it says that it was drawn too small."""
+        if prompt.box is None or (prompt.anchor != prompt.box).any():
+            return None
+        box = shapely.multipoints([self.grid.affine @ tuple(corner) for corner in prompt.box.reshape(2, 2)]).envelope
+        return box if shape is None else box & offset(shape, SHAPE_SLACK)
+
+
+def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:
+    """For clicks whose building runs out of its window, the same clicks with more room."""
+    rim = logits[[0, -1]], logits[:, [0, -1]]
+    cut = prompt.box is None and prompt.reach < MAX_REACH and (rim[0] > 0).sum() + (rim[1] > 0).sum() > 4
+    return replace(prompt, reach=2.3 * prompt.reach) if cut else None
+
+
+def _sensors_at(embedding: Embedding, prompt: Prompt) -> tuple[str, ...]:
+    x0, y0, x1, y1 = (prompt.anchor // LOGIT).clip(0).astype(int)
+    return tuple(sensor for sensor, valid in embedding.valid.items() if valid[y0 : y1 + 1, x0 : x1 + 1].any())
