@@ -14,9 +14,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.outputs.drafts import check_file, holds_data, not_written, put_in_place
+from mmsam_geo.outputs.drafts import LAYER, check_writable, holds_data, not_written, put_in_place
 
-LAYER = "buildings"
 INDEX = f"rtree_{LAYER}_geom"
 CHECK_WAIT, WRITE_WAIT = 5.0, 30.0  # seconds to wait for another writer
 # Changes wait in memory until the commit. Once they reach the file, a kill leaves a journal, and programs that open
@@ -29,7 +28,7 @@ DESCRIPTIONS = ("gpkg_data_columns", "gpkg_metadata_reference")
 
 
 def check_geopackage(path: Path, overwrite: bool) -> None:
-    check_file(path, overwrite=True)
+    check_writable(path)
     if _exists(path):
         with _transaction(path, CHECK_WAIT) as database:
             _check_layer(database, path, overwrite)

@@ -46,6 +46,12 @@ def read_file(location: str) -> pd.DataFrame:
         ) from error
 
 
+def layer_name(location: str) -> str:
+    name, *settings = location.partition("|subset=")[0].split("|")
+    with _plainly_named(Path(name).expanduser()) as plain:
+        return _chosen_layer(plain, dict(setting.partition("=")[::2] for setting in settings), name)
+
+
 @contextmanager
 def _plainly_named(path: Path) -> Iterator[Path]:
     """pyogrio parses paths as URIs, and loses part of one with "!" or ";" in it. Such a file is read from a copy."""
