@@ -1,6 +1,6 @@
 """Options that several commands share: a scene's sources, the model, and a GeoTIFF to write."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ _OPTIONS = [
     click.option(
         "--bands", multiple=True, metavar="[NAME=]1,2,3", help="Bands to read from a source, counting from 1."
     ),
+    click.option("--date", multiple=True, metavar="NAME=2021-06", help="When a source was flown. The newest decides."),
+    click.option("--align-to", metavar="NAME", help="The source that stays in place.  [default: the one that fits]"),
     click.option("--no-align", is_flag=True, help="Trust the georeferencing: estimate no shift between sources."),
 ]
 model_option = click.option("--model", metavar="NAME|FOLDER", help="A trained model, or stock SAM such as sam2.1-tiny.")
@@ -49,6 +51,11 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "align": not options.pop("no_align"),
             "bands": dict(_bands(text, next(iter(sources))) for text in options.pop("bands")),
         }
+        optional = {
+            "dates": by_name(options.pop("date"), "--date NAME=DATE", "lidar=2021-06"),
+            "align_to": options.pop("align_to"),
+        }
+        scene_options |= {name: value for name, value in optional.items() if value}
         return command(*arguments, sources=sources, scene_options=scene_options, **options)
 
     decorated: Callable[..., Any] = with_sources
@@ -66,13 +73,26 @@ def geotiff_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def _sources(options: dict[str, Any]) -> dict[str, str | list[str]]:
     paths = {name: list(options.pop(name)) for name in _SENSORS}
     for text in options.pop("source"):
-        name, _, path = text.partition("=")
-        if not (name.isidentifier() and path):
-            raise click.BadParameter(f"{text} is not NAME=PATH, such as thermal=night.tif.", param_hint="--source")
-        paths.setdefault(name.lower(), []).append(path)
+        name, path = _pair(text, "--source NAME=PATH", "thermal=night.tif")
+        paths.setdefault(name, []).append(path)
     if not any(paths.values()):
         raise click.UsageError("Give at least one source, such as --rgb ortho.tif or --lidar tiles/.")
     return {name: given[0] if len(given) == 1 else given for name, given in paths.items() if given}
+
+
+def by_name(texts: Sequence[str], option: str, example: str) -> dict[str, str]:
+    """The values of an option that is given once for each name."""
+    pairs = [_pair(text, option, example) for text in texts]
+    if len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("A name is given twice. Keep one of them.", param_hint=option)
+    return dict(pairs)
+
+
+def _pair(text: str, option: str, example: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name.isidentifier() and value):
+        raise click.BadParameter(f"Give it as in {example}.", param_hint=option)
+    return name.lower(), value
 
 
 def _bands(text: str, default_name: str) -> tuple[str, list[int]]:

@@ -3,14 +3,14 @@
 import ctypes
 import sys
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from mmsam_geo.inference.predictor import Prediction, Predictor
+from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.polygons.footprints import Shape
@@ -31,6 +31,8 @@ class Block:
     tile: Tile
     prompts: dict[int, Prompt] | None = None
     """By row. With None, the tile is searched."""
+    payload: Any = None
+    """Anything else that the job's task needs here. Its pickle is part of the job's identity."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,44 @@ class Result:
     """By row, shaped."""
     detections: "dict[int, tuple[Detection, Shape]]" = field(default_factory=dict)
     """Each with its shaped footprint, by a number that does not depend on the order of the work."""
-    losses: Sequence[ReadFailure] = ()
+    records: dict[int, tuple[Any, shapely.Geometry | None]] = field(default_factory=dict)
+    """What another task gives, by numbers that are unique in the job, each with the shape to find it by."""
+    failures: Sequence[ReadFailure] = ()
+
+
+Task = Callable[[Shaper, Embedding, Block], Result]
+"""What a job does with each encoded tile. It must pickle, to reach Dask workers."""
+
+
+def outline_block(shaper: Shaper, embedding: Embedding, block: Block) -> Result:
+    """The task of `segment`: outline the block's prompts, or else search its tile."""
+    if block.prompts is not None:
+        predictions = shaper.predictor.predict(embedding, list(block.prompts.values()))
+        return Result(block.number, outlines=dict(zip(block.prompts, shaper.shape(predictions), strict=True)))
+    from mmsam_geo.inference.detection import detect
+
+    detections = detect(shaper.predictor, embedding)
+    shaped = shaper.shape([detection.prediction for detection in detections])
+    pairs = (
+        (replace(detection, prediction=replace(detection.prediction, logits=None)), footprint.geometry)
+        for detection, footprint in zip(detections, shaped, strict=True)
+    )
+    return Result(block.number, detections=dict(enumerate(pairs, block.number * DETECTIONS_PER_BLOCK)))
 
 
 @dataclass(frozen=True)
 class Worker:
+    """Runs blocks in this process, several at a time."""
+
     predictor: Predictor
     shaper: Shaper
+    task: Task = outline_block
 
     def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
         if blocks:
             sizes = {block.tile.size for block in blocks}
-            self.predictor.runtime.prepare(self.predictor.subgraphs(sizes, detecting=blocks[0].prompts is None))
+            detecting = any(block.prompts is None for block in blocks)
+            self.predictor.runtime.prepare(self.predictor.subgraphs(sizes, detecting))
         pool = ThreadPoolExecutor(self.predictor.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
@@ -73,52 +101,37 @@ class Worker:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def losses(self, damage: Iterable[Damage]) -> list[ReadFailure]:
-        crs = self.predictor.grid.crs
-        assert crs is not None  # nosec B101
-        return by_file(
-            ReadFailure(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon())
-            for d in damage
-        )
-
     def _attempt(self, block: Block) -> Result:
         result = Result(block.number)
         with tolerating() as damage:
             try:
-                result = self._search(block) if block.prompts is None else self._outline(block, block.prompts)
+                result = self.task(self.shaper, self.predictor.encode(block.tile), block)
             except Unreadable as error:  # of a kind that cannot be read around, such as a point cloud
                 damage.append(Damage(error.file, str(error), block.tile.window(self.predictor.grid).extent))
         _release_freed_memory()
-        return replace(result, losses=self.losses(damage))
-
-    def _outline(self, block: Block, prompts: dict[int, Prompt]) -> Result:
-        predictions = self.predictor.predict(self.predictor.encode(block.tile), list(prompts.values()))
-        return Result(block.number, outlines=dict(zip(prompts, self.shaper.shape(predictions), strict=True)))
-
-    def _search(self, block: Block) -> Result:
-        from mmsam_geo.inference.detection import detect
-
-        detections = detect(self.predictor, self.predictor.encode(block.tile))
-        shaped = self.shaper.shape([detection.prediction for detection in detections])
-        pairs = (
-            (replace(detection, prediction=replace(detection.prediction, logits=None)), footprint.geometry)
-            for detection, footprint in zip(detections, shaped, strict=True)
-        )
-        return Result(block.number, detections=dict(enumerate(pairs, block.number * DETECTIONS_PER_BLOCK)))
+        return replace(result, failures=read_failures(damage, self.predictor))
 
 
 def _release_freed_memory() -> None:
-    """glibc keeps for each thread the most that it ever needed, such as for co-registering a region."""
+    """Hand freed memory back. Otherwise glibc keeps each thread's peak, which co-registration makes high."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
-def by_file(losses: Iterable[ReadFailure]) -> list[ReadFailure]:
+def read_failures(damage: Iterable[Damage], predictor: Predictor) -> list[ReadFailure]:
+    crs = predictor.grid.crs
+    assert crs is not None  # nosec B101
+    return by_file(
+        ReadFailure(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon()) for d in damage
+    )
+
+
+def by_file(failures: Iterable[ReadFailure]) -> list[ReadFailure]:
     """One for each file."""
     groups = defaultdict(list)
-    for loss in losses:
-        groups[loss.file].append(loss)
+    for failure in failures:
+        groups[failure.file].append(failure)
     return [
-        replace(group[0], ground=shapely.union_all([loss.ground for loss in group]))
+        replace(group[0], ground=shapely.union_all([failure.ground for failure in group]))
         for _, group in sorted(groups.items())
     ]

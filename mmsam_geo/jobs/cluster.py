@@ -15,7 +15,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.inference.shaping import Shaper
-from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker
+from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Task, Worker, read_failures
 from mmsam_geo.jobs.identity import source_version
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.spec import SHIPPED, find_model
@@ -40,6 +40,7 @@ class _Recipe:
 
     job: str
     request: Request
+    task: Task
     sensors: tuple[str, ...]
     co_registered: bool
     grid: GeoBox
@@ -69,7 +70,7 @@ def connect(address: str) -> Iterator["Client"]:
 
 
 def run_on(
-    client: "Client", request: Request, predictor: Predictor, blocks: Sequence[Block]
+    client: "Client", request: Request, worker: Worker, blocks: Sequence[Block]
 ) -> Generator[Result, None, None]:
     """Results as they come. The scheduler gives a dead worker's tasks to another."""
     from distributed import KilledWorker, as_completed
@@ -81,7 +82,7 @@ def run_on(
     tasks = (blocks[start : start + size] for start in range(0, len(blocks), size))
     running = as_completed(loop=client.loop)
     try:
-        recipe = client.submit(_same, _Parcel(_recipe(request, predictor)), pure=False)  # sent once, not with each task
+        recipe = client.submit(_same, _Parcel(_recipe(request, worker)), pure=False)  # sent once, not with each task
         while True:
             room = TASKS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
             running.update([client.submit(_run, recipe, _Parcel(t), pure=False) for t in islice(tasks, max(0, room))])
@@ -107,20 +108,18 @@ def _same(parcel: _Parcel) -> _Parcel:
     return parcel
 
 
-def _recipe(request: Request, predictor: Predictor) -> _Recipe:
-    spec = predictor.spec
-    model = spec.name if spec.folder is None or spec.folder.parent == SHIPPED.resolve() else spec.folder
-    sent = Request(_absolute(request.sources), model=model, quality=predictor.quality)
-    sent = replace(sent, raw_outlines=request.raw_outlines, scene_options=request.scene_options)
-    return _Recipe(
-        uuid.uuid4().hex,
-        sent,
-        tuple(predictor.sensors),
-        predictor.co_registered,
-        predictor.grid,
-        source_version(),
-        spec.fingerprint(),
+def _recipe(request: Request, worker: Worker) -> _Recipe:
+    predictor, spec = worker.predictor, worker.predictor.spec
+    sent = Request(
+        _absolute(request.sources),
+        model=spec.name if spec.folder is None or spec.folder.parent == SHIPPED.resolve() else spec.folder,
+        quality=predictor.quality,
+        raw_outlines=request.raw_outlines,
+        corners=request.corners,
+        scene_options={**request.scene_options, "align_to": predictor.scene.anchor},
     )
+    used = tuple(predictor.sensors), predictor.co_registered
+    return _Recipe(uuid.uuid4().hex, sent, worker.task, *used, predictor.grid, source_version(), spec.fingerprint())
 
 
 def _absolute(sources: Mapping[str, SourceLike]) -> dict[str, SourceLike]:
@@ -137,8 +136,8 @@ def _run(recipe: _Parcel, blocks: _Parcel) -> list[Result]:
         if recipe.contents.job not in _open_job:
             _open_job.clear()  # one model to a process
             _open_job[recipe.contents.job] = _open(recipe.contents)
-        worker, losses = _open_job[recipe.contents.job]
-    return [replace(result, losses=[*losses, *result.losses]) for result in worker.run(blocks.contents)]
+        worker, failures = _open_job[recipe.contents.job]
+    return [replace(result, failures=[*failures, *result.failures]) for result in worker.run(blocks.contents)]
 
 
 def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
@@ -148,13 +147,13 @@ def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
             scene = Scene.open(request.sources, **request.scene_options)
         spec = find_model(request.model)
         predictor = Predictor(scene, spec, request.quality, sensors=recipe.sensors, co_registered=recipe.co_registered)
-        worker = Worker(predictor, Shaper(predictor, request.shaping))
+        worker = Worker(predictor, Shaper(predictor, request.shaping), recipe.task)
     except InputError as error:
         raise InputError(f"On a Dask worker, which must see the inputs at the same paths: {error}") from error
     if (recipe.code, recipe.model, recipe.grid) != (
         source_version(),
-        worker.predictor.spec.fingerprint(),
-        worker.predictor.grid,
+        spec.fingerprint(),
+        predictor.grid,
     ):
         raise InputError("A Dask worker has another mmsam-geo, model or data than this machine. Give it the same.")
-    return worker, worker.losses(damage)
+    return worker, read_failures(damage, predictor)

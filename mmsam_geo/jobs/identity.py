@@ -1,13 +1,17 @@
 """The key of a job: it changes whenever a block could give another result."""
 
 import hashlib
+import json
 import os
+import pickle  # nosec B403
 import re
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, astuple
 from functools import cache
 from http.client import HTTPException
+from importlib.metadata import version
 from pathlib import Path
 from urllib.error import HTTPError
 from xml.etree import ElementTree  # nosec B405
@@ -18,8 +22,10 @@ import shapely
 
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError
+from mmsam_geo.inference.placing import ShapedPrompt
 from mmsam_geo.inference.predictor import Predictor
-from mmsam_geo.jobs.blocks import Block, ReadFailure
+from mmsam_geo.jobs.blocks import ReadFailure
+from mmsam_geo.jobs.plan import Plan
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.scene import SourceLike
 from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
@@ -56,10 +62,10 @@ def job_key(
     request: Request,
     files: Mapping[str, list[str]],
     predictor: Predictor,
-    blocks: Sequence[Block],
-    losses: Sequence[ReadFailure],
+    plan: Plan,
+    failures: Sequence[ReadFailure],
 ) -> str | None:
-    """None if the job cannot be told from one with other inputs. `losses` are those met in opening the scene."""
+    """None if the job cannot be told from one with other inputs. `failures` are those met in opening the scene."""
     if files.keys() != request.sources.keys():
         return None
     try:
@@ -68,21 +74,63 @@ def job_key(
         return None
     options = request.scene_options
     bands = {key: list(numbers) for key, numbers in (options.get("bands") or {}).items()}
-    settings = str(options.get("crs")), options.get("align", True), bands, request.shaping, bool(request.scheduler)
-    used = list(predictor.sensors), predictor.co_registered
+    settings = (
+        str(options.get("crs")),
+        options.get("align", True),
+        bands,
+        options.get("units"),
+        request.shaping,
+        bool(request.scheduler),
+    )
+    used = list(predictor.sensors), predictor.co_registered, predictor.scene.anchor, predictor.scene.dates
     grids = [(tuple(grid.affine), grid.shape.yx, str(grid.crs)) for grid in (predictor.scene.grid, predictor.grid)]
-    damaged = [loss.file for loss in losses]
+    damaged = [failure.file for failure in failures]
     code = source_version(), rasterio.__gdal_version__, pyproj.proj_version_str, shapely.geos_version
-    return digest(code, predictor.runtime.fingerprint, inputs, damaged, settings, used, grids, _work(blocks))
+    return digest(code, predictor.runtime.fingerprint, inputs, damaged, settings, used, grids, _work(plan))
 
 
-def _work(blocks: Sequence[Block]) -> str:
-    work = hashlib.sha256()
-    for block in blocks:
-        work.update(repr(block.tile).encode())
+def provenance(request: Request, predictor: Predictor) -> dict[str, str]:
+    """What made a result, for its file's metadata. Lists and mappings are JSON, and URLs have no logins or queries."""
+    scene, spec = predictor.scene, predictor.spec
+    layers = {"boxes": request.boxes, "points": request.points, "area": request.area, "split_by": request.split_by}
+    options = {
+        **{name: value for name, value in request.scene_options.items() if value not in (None, {})},
+        "resolution": scene.resolution,
+        "quality": predictor.quality,
+        **asdict(request.shaping),
+        **asdict(request.limits),
+        **{role: _named(layer) for role, layer in layers.items() if layer is not None},
+    }
+    return {
+        "MMSAM_GEO_VERSION": version("mmsam-geo"),
+        "MMSAM_GEO_MODEL": spec.name,
+        "MMSAM_GEO_MODEL_HASH": spec.fingerprint(),
+        "MMSAM_GEO_SOURCES": _json({key: _named(data) for key, data in request.sources.items()}),
+        "MMSAM_GEO_OPTIONS": _json(options),
+        "MMSAM_GEO_ALIGNMENT": _json(scene.provenance()),
+    }
+
+
+def _named(data: object) -> object:
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data).partition("?")[0]
+    if isinstance(data, list | tuple) and all(isinstance(item, str | os.PathLike) for item in data):
+        return [_named(item) for item in data]
+    return f"({type(data).__name__})"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _work(plan: Plan) -> str:
+    work = hashlib.sha256(pickle.dumps(plan.task))
+    for block in plan.blocks:
+        work.update(pickle.dumps((astuple(block.tile), block.payload)))
         for row, prompt in (block.prompts or {}).items():
             box = None if prompt.box is None else prompt.box.tolist()
-            work.update(repr((row, box, prompt.clicks.tolist())).encode())
+            shape = prompt.shape.wkb if isinstance(prompt, ShapedPrompt) else None
+            work.update(repr((row, box, prompt.clicks.tolist(), shape)).encode())
     return work.hexdigest()
 
 

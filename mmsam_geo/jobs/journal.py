@@ -18,7 +18,7 @@ from mmsam_geo.outputs.drafts import not_written
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 CHUNK = 5000
 """Rows in memory at once."""
 _HOMES = {"Prediction": "inference.predictor", "Detection": "inference.detection", "ReadFailure": "jobs.blocks"}
@@ -26,7 +26,10 @@ _HOMES = {"Prediction": "inference.predictor", "Detection": "inference.detection
 
 
 class SpatialTable:
-    """Values by number, which can also be found by the bounds of a shape."""
+    """Values by number, which can also be found by the bounds of a shape.
+
+    A value is made of JSON's types, geometries and the classes in `_HOMES`.
+    """
 
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
         self._database, self._name = database, name
@@ -63,6 +66,11 @@ class SpatialTable:
             numbers,
         )
 
+    def within(self, bounds: tuple[float, float, float, float]) -> dict[int, Any]:
+        """Those whose bounds meet these."""
+        query = f"SELECT id FROM {self._name}_bounds WHERE x1 >= ? AND y1 >= ? AND x0 <= ? AND y0 <= ?"  # nosec B608
+        return self.get([number for (number,) in self._database.execute(query, bounds)])
+
     def drop_unsaved(self) -> None:
         self._database.execute(f"DELETE FROM {self._name} WHERE block IS NULL OR block NOT IN (SELECT id FROM blocks)")  # nosec B608
 
@@ -78,26 +86,27 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.transaction = self._database = database
         with database:
-            database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, losses TEXT)")
-            database.execute("DELETE FROM blocks WHERE losses IS NOT NULL")
-            tables = [SpatialTable(database, name) for name in ("detections", "outlines", "footprints")]
+            database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, failures TEXT)")
+            database.execute("DELETE FROM blocks WHERE failures IS NOT NULL")
+            tables = [SpatialTable(database, name) for name in ("detections", "outlines", "footprints", "records")]
             for table in tables:
                 table.drop_unsaved()
-        self.detections, self.outlines, self.footprints = tables
+        self.detections, self.outlines, self.footprints, self.records = tables
 
     def done(self) -> set[int]:
         return {number for (number,) in self._database.execute("SELECT id FROM blocks")}
 
     def save(self, result: Result) -> None:
         with self.transaction:
-            losses = _dumps(result.losses) if result.losses else None
-            self._database.execute("INSERT INTO blocks VALUES (?, ?)", (result.number, losses))
+            failures = _dumps(result.failures) if result.failures else None
+            self._database.execute("INSERT INTO blocks VALUES (?, ?)", (result.number, failures))
             self.outlines.put(((row, found, found.geometry) for row, found in result.outlines.items()), result.number)
             self.detections.put(((n, s, s[0].prediction.geometry) for n, s in result.detections.items()), result.number)
+            self.records.put(((n, *record) for n, record in result.records.items()), result.number)
 
-    def losses(self) -> list[ReadFailure]:
-        rows = self._database.execute("SELECT losses FROM blocks WHERE losses IS NOT NULL ORDER BY id")
-        return by_file(loss for (losses,) in rows for loss in _loads(losses))
+    def failures(self) -> list[ReadFailure]:
+        rows = self._database.execute("SELECT failures FROM blocks WHERE failures IS NOT NULL ORDER BY id")
+        return by_file(failure for (failures,) in rows for failure in _loads(failures))
 
 
 @contextmanager
@@ -162,6 +171,7 @@ def _plain(value: Any) -> object:
 def _rebuilt(fields: dict[str, Any]) -> object:
     if "wkb" in fields:
         return shapely.from_wkb(bytes.fromhex(fields["wkb"]))
-    name = fields.pop("class")
+    if (name := fields.pop("class", None)) is None:
+        return fields
     kind = getattr(import_module(f"mmsam_geo.{_HOMES[name]}"), name)
     return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mmsam_geo.inference.placing import ground_of, tile_prompts
 from mmsam_geo.inference.predictor import Predictor
-from mmsam_geo.jobs.blocks import Block
+from mmsam_geo.jobs.blocks import Block, Task, outline_block
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.prompts import read_polygons, read_prompts
@@ -44,7 +44,8 @@ class Plan:
     blocks: list[Block]
     rows: Rows | None = None
     search: "Search | None" = None
-    """A job has rows or a search."""
+    """A `segment` job has rows or a search."""
+    task: Task = outline_block
 
 
 def plan_job(request: Request, predictor: Predictor) -> Plan:
@@ -62,13 +63,15 @@ def plan_job(request: Request, predictor: Predictor) -> Plan:
         search = Search(predictor, region, predictor.encode)
         if region.is_empty:
             logger.warning("%s: lies outside the data, so nothing is searched.", label_of(request.area, "area"))
-        return Plan(_blocks([(tile, None) for tile in search.tiles]), search=search)
+        return Plan(numbered_blocks([(tile, None) for tile in search.tiles]), search=search)
     prompts = read_prompts(request.boxes, request.points, **placing)
     label = label_of(request.boxes if request.boxes is not None else request.points, "prompts")
     ground = ground_of(prompts)
+    if predictor.sensors == predictor.scene.sensors:
+        predictor.scene.anchor_to(ground)
     numbers = np.arange(len(prompts)) if area is None else _within(area, ground, label)
     tiles = tile_prompts(predictor.grid, predictor.coverage, prompts, numbers, label)
-    return Plan(_blocks(tiles), Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
+    return Plan(numbered_blocks(tiles), Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
 
 
 def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> NDArray[np.intp]:
@@ -79,6 +82,7 @@ def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> 
     return kept
 
 
-def _blocks(tiles: Sequence[tuple[Tile, dict[int, Prompt] | None]]) -> list[Block]:
+def numbered_blocks(tiles: Sequence[tuple[Tile, dict[int, Prompt] | None]]) -> list[Block]:
+    """A block for each tile and its prompts, with neighbours in a row."""
     ordered = sorted(tiles, key=lambda entry: (entry[0].y // NEIGHBOURHOOD, entry[0].x // NEIGHBOURHOOD))
     return [Block(number, tile, prompts) for number, (tile, prompts) in enumerate(ordered)]

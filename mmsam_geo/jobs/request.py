@@ -25,17 +25,17 @@ class Request:
     model: PathLike | None = None
     quality: str = "fast"
     raw_outlines: bool = False
+    corners: str = "auto"
+    split_by: LayerLike | None = None
+    limits: Limits = field(default_factory=Limits)
     mask: PathLike | None = None
     preview: PathLike | None = None
     scheduler: str | None = None
     overwrite: bool = False
     scene_options: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords of `Scene.open`."""
     warn_of_empty_rows: bool = True
 
     @property
     def shaping(self) -> Shaping:
-        return Shaping(self.raw_outlines)
-
-    @property
-    def limits(self) -> Limits:
-        return Limits()
+        return Shaping(self.raw_outlines, self.corners)

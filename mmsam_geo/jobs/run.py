@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +14,9 @@ import pandas as pd
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.inference.shaping import Shaper
-from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker, by_file
+from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker, by_file, read_failures
 from mmsam_geo.jobs.cluster import connect, run_on
-from mmsam_geo.jobs.identity import input_files, job_key
+from mmsam_geo.jobs.identity import input_files, job_key, provenance
 from mmsam_geo.jobs.journal import Journal, open_journal
 from mmsam_geo.jobs.merge import join_detections, separate_outlines
 from mmsam_geo.jobs.plan import Plan, plan_job
@@ -32,6 +33,7 @@ from mmsam_geo.sources.paths import is_url
 logger = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[Block]], Generator[Result, None, None]]
+Take = Callable[[gpd.GeoDataFrame], object]
 
 
 class IncompleteError(InputError):
@@ -43,12 +45,35 @@ class IncompleteError(InputError):
         self.buildings: gpd.GeoDataFrame | None = None
 
 
-def run_job(
-    request: Request,
-    take: Callable[[gpd.GeoDataFrame], object] = lambda frame: None,
-    predictor: Predictor | None = None,
-) -> int:
-    """Write what was asked for, hand each chunk of rows to `take`, and return the number of buildings.
+@dataclass(frozen=True)
+class Job:
+    """A job whose blocks are all in its journal. What is left is to merge them, write the drafts, and publish."""
+
+    request: Request
+    predictor: Predictor
+    shaper: Shaper
+    plan: Plan
+    journal: Journal
+    failures: list[ReadFailure]
+    """The damaged files that it met."""
+    spaces: dict[str, Workspace]
+    """Where to draft the "output", "mask" and "preview" that were asked for."""
+
+    def metadata(self) -> dict[str, str]:
+        """The provenance to write into every output."""
+        return provenance(self.request, self.predictor)
+
+    def publish(self) -> None:
+        """Give the drafts their names."""
+        for space in self.spaces.values():
+            space.publish(self.request.overwrite)
+
+
+@contextmanager
+def open_job(
+    request: Request, make_plan: Callable[[Request, Predictor], Plan] = plan_job, predictor: Predictor | None = None
+) -> Iterator[Job]:
+    """Check the targets, open the scene, and run the blocks that are not yet saved, here or on Dask.
 
     A `predictor` that is already open on the request's sources takes the place of its model and quality.
     """
@@ -61,23 +86,29 @@ def run_job(
         client = stack.enter_context(connect(request.scheduler)) if request.scheduler else None
         with tolerating() as damage:
             scene = predictor.scene if predictor else Scene.open(request.sources, **request.scene_options)
-        predictor = predictor or Predictor(scene, spec, request.quality)
-        worker = Worker(predictor, Shaper(predictor, request.shaping))
-        plan, losses = plan_job(request, predictor), worker.losses(damage)
+            predictor = predictor or Predictor(scene, spec, request.quality)
+            plan = make_plan(request, predictor)
+        shaper, failures = Shaper(predictor, request.shaping), read_failures(damage, predictor)
         home = spaces.get("output")
-        key = job_key(request, files, predictor, plan.blocks, losses) if home and len(plan.blocks) > 1 else None
+        key = job_key(request, files, predictor, plan, failures) if home and len(plan.blocks) > 1 else None
         journal = stack.enter_context(_journal(home, key, remote=any(map(is_url, locations))))
-        _run_blocks(partial(run_on, client, request, predictor) if client else worker.run, plan.blocks, journal)
-        table = _merged(request, journal, plan, worker, losses := by_file([*losses, *journal.losses()]))
-        _write(table, scene, spaces, take)
+        worker = Worker(predictor, shaper, plan.task)
+        _run_blocks(partial(run_on, client, request, worker) if client else worker.run, plan.blocks, journal)
+        yield Job(request, predictor, shaper, plan, journal, by_file([*failures, *journal.failures()]), spaces)
+
+
+def run_job(request: Request, take: Take = lambda frame: None, predictor: Predictor | None = None) -> int:
+    """A `segment` job: write what was asked for, hand each chunk of rows to `take`, and count the buildings."""
+    with open_job(request, plan_job, predictor) as job:
+        table, failures = _merged(job), job.failures
+        _write(job, table, take)
         if request.warn_of_empty_rows:
             table.warn_of_empty_rows()
-        if losses and not table.buildings:
-            raise IncompleteError(losses[0].message, [loss.file for loss in losses])  # and replace no layer
-        for space in spaces.values():
-            space.publish(request.overwrite)
-        if losses:
-            raise _incomplete(losses, table.buildings, targets.get("output"))
+        if failures and not table.buildings:  # An empty result replaces no layer.
+            raise IncompleteError(failures[0].message, [failure.file for failure in failures])
+        job.publish()
+        if failures:
+            raise _incomplete(failures, table.buildings, job.spaces["output"].target if request.output else None)
         return table.buildings
 
 
@@ -98,7 +129,10 @@ def _joined(frames: list[gpd.GeoDataFrame]) -> gpd.GeoDataFrame:
 
 @contextmanager
 def _journal(home: Workspace | None, key: str | None, remote: bool) -> Iterator[Journal]:
-    """It is kept only with work that another run could take up. Damage ends a job, unless it may be a server's."""
+    """The job's journal, which stays on disk only if another run could resume from it.
+
+    A job that met a damaged local file is finished. One that could not read a URL is kept, as the server may recover.
+    """
     if home is None:
         with TemporaryDirectory() as folder, open_journal(Path(folder), None) as journal:
             yield journal
@@ -127,17 +161,17 @@ def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
             advance()
 
 
-def _merged(request: Request, journal: Journal, plan: Plan, worker: Worker, losses: Sequence[ReadFailure]) -> Table:
-    if search := plan.search:
+def _merged(job: Job) -> Table:
+    if search := job.plan.search:
         with tolerating():  # Only tiles outside the area are read here.
-            join_detections(journal, lambda group: request.limits.keep(search.settle(group)), worker.shaper)
-    separate_outlines(journal, worker.shaper)
-    return Table(worker.predictor, journal.footprints, plan.rows, losses)
+            join_detections(job.journal, lambda group: job.request.limits.keep(search.settle(group)), job.shaper)
+    separate_outlines(job.journal, job.shaper)
+    return Table(job.predictor, job.journal.footprints, job.plan.rows, job.failures)
 
 
-def _write(
-    table: Table, scene: Scene, spaces: dict[str, Workspace], take: Callable[[gpd.GeoDataFrame], object]
-) -> None:
+def _write(job: Job, table: Table, take: Take) -> None:
+    scene, spaces = job.predictor.scene, job.spaces
+
     def frames() -> Iterator[gpd.GeoDataFrame]:
         for frame in table.frames():
             take(frame)
@@ -158,12 +192,12 @@ def _write(
         write_preview(spaces["preview"].draft, scene, table.shapes)
 
 
-def _incomplete(losses: Sequence[ReadFailure], buildings: int, output: Path | None) -> IncompleteError:
-    files = [loss.file for loss in losses]
+def _incomplete(failures: Sequence[ReadFailure], buildings: int, output: Path | None) -> IncompleteError:
+    files = [failure.file for failure in failures]
     others = f" Also damaged: {listed(files[1:])}." if files[1:] else ""
     written = f" and written to {output}" if output else ""
     return IncompleteError(
-        f"{losses[0].message}{others} The rest is done: {buildings:,} buildings were outlined{written}. "
+        f"{failures[0].message}{others} The rest is done: {buildings:,} buildings were outlined{written}. "
         "The column `error` marks the rows affected.",
         files,
     )

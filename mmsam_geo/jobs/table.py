@@ -26,13 +26,13 @@ COLUMNS = {"score": float, "area_m2": float, "height_m": float, "sensors": "str"
 
 
 class Table:
-    """A row for each prompt, or for each building found. With `losses`, the column `error` names the damaged files."""
+    """A row for each prompt, or for each building found. With `failures`, the column `error` names the files."""
 
     def __init__(
-        self, predictor: Predictor, table: SpatialTable, rows: Rows | None, losses: Sequence[ReadFailure]
+        self, predictor: Predictor, table: SpatialTable, rows: Rows | None, failures: Sequence[ReadFailure]
     ) -> None:
-        self._predictor, self._footprints, self._rows, self._losses = predictor, table, rows, losses
-        self._lost_ground = shapely.STRtree([loss.ground for loss in losses])
+        self._predictor, self._footprints, self._rows, self._failures = predictor, table, rows, failures
+        self._lost_ground = shapely.STRtree([failure.ground for failure in failures])
         self.buildings = self._unseen = 0
 
     def frames(self) -> Iterator[gpd.GeoDataFrame]:
@@ -48,7 +48,9 @@ class Table:
         for numbers in self._footprints.chunks():
             outlines = [outline for outline in self._footprints.get(numbers).values() if outline.geometry]
             yield self._frame(pd.DataFrame(), outlines, self._errors([outline.geometry for outline in outlines]))
-        yield self._frame(pd.DataFrame(), [Prediction()] * len(self._losses), [loss.message for loss in self._losses])
+        yield self._frame(
+            pd.DataFrame(), [Prediction()] * len(self._failures), [failure.message for failure in self._failures]
+        )
 
     def _prompted(self, rows: Rows) -> Iterator[gpd.GeoDataFrame]:
         names = safe_names(rows.attributes.columns, self._results([], []).columns)
@@ -64,12 +66,12 @@ class Table:
     def _errors(self, ground: ArrayLike, outlines: Sequence[Prediction] = ()) -> list[str | None]:
         places = np.array(ground, object)
         errors: list[str | None] = [None] * len(places)
-        if unplaced := [loss.file for loss in self._losses if loss.ground.is_empty]:
+        if unplaced := [failure.file for failure in self._failures if failure.ground.is_empty]:
             for row, outline in enumerate(outlines):
                 if not outline.sensors and places[row]:
                     errors[row] = f"No data here. It may be in a file that cannot be opened: {listed(unplaced)}"
-        for row, loss in self._lost_ground.query(places, "intersects").T:
-            errors[row] = self._losses[loss].message
+        for row, failure in self._lost_ground.query(places, "intersects").T:
+            errors[row] = self._failures[failure].message
         return errors
 
     def _frame(
@@ -92,7 +94,7 @@ class Table:
             }
         )
         results["area_m2"] = results["area_m2"].where(np.array([bool(row.geometry) for row in buildings], bool))
-        if self._losses:
+        if self._failures:
             results["error"] = pd.Series(errors, dtype="string")
         return results
 

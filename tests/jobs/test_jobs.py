@@ -23,7 +23,7 @@ from mmsam_geo.inference.detection import Detection
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.jobs import identity
 from mmsam_geo.jobs.journal import Journal
-from mmsam_geo.jobs.plan import plan_job
+from mmsam_geo.jobs.plan import Plan, plan_job
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.targets import workspace
 from mmsam_geo.models.spec import find_model
@@ -169,7 +169,7 @@ def test_a_remote_file_is_known_by_its_date(own, monkeypatch):
 
         def key(name):
             request = Request({"rgb": f"http://127.0.0.1:{server.server_port}/{name}"})
-            return identity.job_key(request, identity.input_files(request.sources), predictor, [], [])
+            return identity.job_key(request, identity.input_files(request.sources), predictor, Plan([]), [])
 
         first = key("0.tif")
         assert first == key("0.tif") is not None
