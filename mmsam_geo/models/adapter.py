@@ -38,7 +38,10 @@ class SensorEncoder(nn.Module):
 
     def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         """`image` is (batch, bands, height, width), in about 0..1."""
-        image = self._standardised(image)
+        return self.encode(self.standardise(image), corner)
+
+    def encode(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
+        """`image` is standardised."""
         if self.neck is None:
             return self.encoder(image, corner)
         rows, columns = image.shape[2:]
@@ -47,7 +50,7 @@ class SensorEncoder(nn.Module):
         levels = zip(self.neck(image, halved), (4, 8, 16), strict=True)
         return [level[..., : rows // step, : columns // step] for level, step in levels]
 
-    def _standardised(self, image: Tensor) -> Tensor:
+    def standardise(self, image: Tensor) -> Tensor:
         if self.normalisation == "z-score":
             centred = image - image.mean((2, 3), keepdim=True)
             return centred / (centred.square().mean((2, 3), keepdim=True).sqrt() + 1e-6)

@@ -87,7 +87,12 @@ class Network(nn.Module):
         """
         if len(sensors) == 1:
             return features[0], [torch.ones_like(level[:, :1]) for level in features[0]]
-        slots = [self.spec.sensors.index(sensor) for sensor in sensors]
+        return self.fuse_slots([self.spec.sensors.index(sensor) for sensor in sensors], features, valid, newest)
+
+    def fuse_slots(
+        self, slots: Sequence[int] | Tensor, features: Sequence[Levels], valid: Tensor, newest: Tensor | None
+    ) -> tuple[Levels, Levels]:
+        """`fuse` for two or more sensors, given by their places in `spec.sensors`."""
         fused: Levels = []
         weights: Levels = []
         logits = None

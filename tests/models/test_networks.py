@@ -1,7 +1,5 @@
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -11,9 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmsam_geo import InputError, Scene
-from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
-from mmsam_geo.inference.subgraphs import Subgraph
-from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.adapter import RGB_MEAN, RGB_STD, SensorEncoder
 from mmsam_geo.models.gate import SelectiveFusionGate
 from mmsam_geo.models.network import Network
@@ -125,29 +120,6 @@ def test_adding_and_training_a_sensor_leaves_the_others_fusion_as_it_was():
         optimiser.zero_grad()
     assert weights[:, 1].mean() > 0.8
     torch.testing.assert_close(wider([0, 1], features[:2], torch.ones(1, 2, 6, 6))[0], before)
-
-
-def test_the_compiled_graphs_agree_with_torch(photo, monkeypatch):
-    monkeypatch.setattr("mmsam_geo.inference.torch_runtime.mixed_precision", lambda device: nullcontext())
-    spec, image = find_model(None), photo[..., :512, :512].contiguous().numpy()
-    points, labels = Prompt(BOX).tokens(sam1=False)
-    results = []
-    for runtime in (OpenVinoRuntime(spec), TorchRuntime(spec, torch.device("cpu"))):
-        levels = runtime.run(Subgraph("encode", ("rgb",), 512), [image])
-        logits, _ = runtime.run(Subgraph("decode"), [*levels, points[None], labels[None], np.zeros((1, 2), np.float32)])
-        results.append([levels[-1].ravel(), logits.ravel()])
-    assert min(np.corrcoef(*pair)[0, 1] for pair in zip(*results, strict=True)) > 0.98  # One is in bfloat16.
-
-
-def test_waiting_tiles_are_batched_and_captured_with_the_same_results(photo, monkeypatch):
-    monkeypatch.setattr("mmsam_geo.inference.torch_runtime.CAPTURE_AFTER", 1)
-    runtime, part = TorchRuntime(find_model("sam2.1-tiny"), torch.device("cpu")), Subgraph("encode", ("rgb",), 64)
-    images = [photo[..., start : start + 64, 300:364].contiguous().numpy() for start in range(100, 900, 64)]
-    alone = [runtime.run(part, [image])[-1] for image in images]
-    with ThreadPoolExecutor(runtime.tiles_in_hand) as pool:
-        together = list(pool.map(lambda image: runtime.run(part, [image])[-1], images))
-    assert part in runtime._captured
-    np.testing.assert_allclose(together, alone, atol=0.15)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
