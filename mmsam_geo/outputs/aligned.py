@@ -1,8 +1,11 @@
 """A co-registered scene on disk: the stack of its bands, the shifts, and a picture of before and after."""
 
 import csv
+import json
 import logging
+from collections.abc import Iterable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +13,10 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from PIL import Image
 
-from mmsam_geo.outputs.drafts import check_file, draft_folder, put_in_place, reporting, resolved
-from mmsam_geo.outputs.geotiff import write_cog
+from mmsam_geo.outputs.drafts import check_file, draft_folder, protect_inputs, put_in_place, reporting, resolved
+from mmsam_geo.outputs.geotiff import check_geotiff, write_cog
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.alignment import Shift
 from mmsam_geo.sources.ground import LONLAT
@@ -23,21 +25,28 @@ logger = logging.getLogger(__name__)
 
 PANEL = 512  # pixels
 
+Shifts = list[tuple[Shift, bool]]
+"""Each region's shift, and whether it is applied."""
 
-def check_aligned(path: Path, overwrite: bool) -> None:
-    for target in _targets(path):
+
+def check_aligned(path: Path, overwrite: bool, inputs: Iterable[str]) -> None:
+    """Refuse, before any work, to replace one of the files `inputs`, or without `overwrite` anything."""
+    protect_inputs(_targets(path), inputs)
+    check_geotiff(path, overwrite)
+    for target in _targets(path)[1:]:
         check_file(target, overwrite)
 
 
 def write_aligned(scene: Scene, path: Path, overwrite: bool) -> tuple[Path, Path, Path]:
     """Returns the stack, the table of shifts and the picture."""
     stack, table, picture = _targets(path)
-    shifts = {sensor: _estimate_all(scene, sensor) for sensor in scene.sensors if sensor != scene.reference}
+    shifts = {sensor: _surveyed(scene, sensor) for sensor in scene.sensors if sensor != scene.anchor}
     bands = [f"{sensor}: {band}" for sensor, source in scene.sources.items() for band in source.bands]
-    write_cog(stack, scene.grid, bands, partial(_read_stack, scene), overwrite=overwrite)
+    metadata = {"mmsam_geo_version": version("mmsam-geo"), "mmsam_geo_scene": json.dumps(scene.provenance())}
+    write_cog(stack, scene.grid, bands, partial(_read_stack, scene), overwrite=overwrite, metadata=metadata)
     _write_table(table, shifts, overwrite)
     panels = {caption: panel for sensor in shifts for caption, panel in _panels(scene, sensor, shifts[sensor]).items()}
-    save_panels(picture, panels or {scene.reference: _backdrop(scene, _window(scene, scene.reference, None))})
+    save_panels(picture, panels or {scene.anchor: _backdrop(scene, _window(scene, scene.anchor, None))})
     return stack, table, picture
 
 
@@ -46,20 +55,14 @@ def _targets(path: Path) -> tuple[Path, Path, Path]:
     return stack, stack.with_suffix(".shifts.csv"), stack.with_suffix(".before-after.png")
 
 
-def _estimate_all(scene: Scene, sensor: str) -> list[Shift]:
-    if sensor not in scene.shifts:
+def _surveyed(scene: Scene, sensor: str) -> Shifts:
+    shifts = scene.registration.survey(sensor)
+    if not shifts:
         logger.info("%s: no shift is estimated (--no-align, or the data is too coarse).", sensor)
         return []
-    field, shifts = scene.shifts[sensor], []
-    regions = field.regions()
-    with progress(f"Matching {sensor}", len(regions), "regions") as advance:
-        for region in regions:
-            shifts.append(field.shift(*region))
-            advance()
-    moved, certain = sum(shift.applied for shift in shifts), sum(shift.certain for shift in shifts)
-    logger.info(
-        "%s: regions moved: %d, in place: %d, unclear: %d.", sensor, moved, certain - moved, len(shifts) - certain
-    )
+    moved, unclear = sum(applied for _, applied in shifts), sum(not (s.certain or applied) for s, applied in shifts)
+    counts = moved, len(shifts) - moved - unclear, unclear
+    logger.info("%s against %s: regions moved: %d, in place: %d, unclear: %d.", sensor, scene.anchor, *counts)
     return shifts
 
 
@@ -69,26 +72,26 @@ def _read_stack(scene: Scene, window: GeoBox) -> Pixels:
     return Pixels(values, ~np.isnan(values).all(axis=0))
 
 
-def _write_table(path: Path, shifts: dict[str, list[Shift]], overwrite: bool) -> None:
+def _write_table(path: Path, shifts: dict[str, Shifts], overwrite: bool) -> None:
     with draft_folder(path) as folder, reporting(path):
         with (folder / path.name).open("w", newline="", encoding="utf-8") as file:
             table = csv.writer(file)
             table.writerow(["sensor", "lon", "lat", "east_m", "north_m", "confidence", "applied"])
-            table.writerows([sensor, *_row(shift)] for sensor in shifts for shift in shifts[sensor])
+            table.writerows([sensor, *_row(*shift)] for sensor in shifts for shift in shifts[sensor])
         put_in_place(folder / path.name, path, overwrite)
 
 
-def _row(shift: Shift) -> list[object]:
+def _row(shift: Shift, applied: bool) -> list[object]:
     lon, lat = shift.region.extent.centroid.to_crs(LONLAT).coords[0]
     found = [f"{shift.east:.2f}", f"{shift.north:.2f}"] if shift.clearest else ["", ""]
-    return [f"{lon:.6f}", f"{lat:.6f}", *found, f"{shift.confidence:.1f}", "yes" if shift.applied else "no"]
+    return [f"{lon:.6f}", f"{lat:.6f}", *found, f"{shift.confidence:.1f}", "yes" if applied else "no"]
 
 
-def _panels(scene: Scene, sensor: str, shifts: list[Shift]) -> dict[str, Image.Image]:
-    """The sensor's edges over the reference, where the evidence is clearest."""
-    best = max(shifts, key=lambda shift: (shift.applied, shift.confidence), default=None)
+def _panels(scene: Scene, sensor: str, shifts: Shifts) -> dict[str, Image.Image]:
+    """The sensor's edges over the sensor that stays in place, where the evidence is clearest."""
+    best, applied = max(shifts, key=lambda entry: (entry[1], entry[0].confidence), default=(None, False))
     window = _window(scene, sensor, best.clearest if best else None)
-    outcome = f"moved {best.east:+.1f} m east, {best.north:+.1f} m north" if best and best.applied else "not moved"
+    outcome = f"moved {best.east:+.1f} m east, {best.north:+.1f} m north" if best and applied else "not moved"
     backdrop = _backdrop(scene, window)
     return {
         f"{sensor} before": _with_edges(backdrop, scene.read_unaligned(sensor, window)),
@@ -97,14 +100,14 @@ def _panels(scene: Scene, sensor: str, shifts: list[Shift]) -> dict[str, Image.I
 
 
 def _window(scene: Scene, sensor: str, centre: tuple[float, float] | None) -> GeoBox:
-    overlap = scene.footprints[sensor] & scene.footprints[scene.reference]
+    overlap = scene.footprints[sensor] & scene.footprints[scene.anchor]
     column, row = ~scene.grid.affine @ (centre or (overlap or scene.coverage).representative_point().coords[0])
     corner = Affine.translation(round(column) - PANEL // 2, round(row) - PANEL // 2)
     return GeoBox((PANEL, PANEL), scene.grid.affine @ corner, scene.grid.crs)
 
 
 def _backdrop(scene: Scene, window: GeoBox) -> Image.Image:
-    return draw_outlines(scene.false_colour(scene.reference, scene.read(scene.reference, window)), window, {})
+    return draw_outlines(scene.false_colour(scene.anchor, scene.read(scene.anchor, window)), window, {})
 
 
 def _with_edges(backdrop: Image.Image, pixels: Pixels) -> Image.Image:

@@ -1,6 +1,7 @@
 """The shift between two sensors' pictures of one place, from the directions of their edges."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,13 +24,16 @@ class Match:
     clearest: tuple[int, int]  # column and row of the block that matches best
 
 
-def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: float, shadows: bool) -> Match | None:
+def match(
+    reference: Pixels, other: Pixels, *, block: int, reach: int, apart: float, shadows: bool, speckle: bool
+) -> Match | None:
     """The best shift of up to `reach` pixels, or None if the pictures share too few edges or it lies beyond.
 
     Each square of `block` pixels gives its own correlations. A rival shift lies at least `apart` pixels away.
-    `shadows` says that one picture is of height and the other of sunlight.
+    `shadows` says that one picture shows heights and the other is lit by the sun, and `speckle` that one is radar.
     """
-    surfaces = _correlations(_edges(reference, shadows), _edges(other, shadows), block, reach)
+    edges = _smoothed_edges if speckle else partial(_edges, shadows=shadows)
+    surfaces = _correlations(edges(reference), edges(other), block, reach)
     used = surfaces.any(axis=(2, 3))
     if used.sum() < MIN_BLOCKS:
         return None
@@ -53,7 +57,7 @@ def match(reference: Pixels, other: Pixels, *, block: int, reach: int, apart: fl
 
 
 def _standard_errors(leads: NDArray[np.float32]) -> float:
-    """How many the mean lies above zero."""
+    """By how many standard errors the mean lies above zero."""
     return float(leads.mean() / (leads.std(ddof=1) / np.sqrt(len(leads)) + 1e-6))
 
 
@@ -75,6 +79,15 @@ def _edges(pixels: Pixels, shadows: bool) -> NDArray[np.complex64]:
     return np.stack([lines, _saturated(rising * np.abs(rising), inside) * SIGN_WEIGHT**0.5])
 
 
+def _smoothed_edges(pixels: Pixels) -> NDArray[np.complex64]:
+    """Like `_edges`, but averaged over a few pixels: speckle's random directions cancel, and a wall's add up."""
+    from scipy import ndimage  # slow to import, and only radar needs it
+
+    inside = ndimage.binary_erosion(pixels.valid, iterations=3)
+    gradients = _gradients(ndimage.gaussian_filter(pixels.values, (0, 0.8, 0.8)), inside)
+    return _saturated(ndimage.gaussian_filter(np.square(gradients).sum(axis=0), 2), inside)[None]
+
+
 def _gradients(values: NDArray[np.float32], inside: NDArray[np.bool_]) -> NDArray[np.complex64]:
     gradients = np.zeros(values.shape, np.complex64)
     gradients.real[..., 1:-1] = values[..., 2:] - values[..., :-2]
@@ -84,6 +97,7 @@ def _gradients(values: NDArray[np.float32], inside: NDArray[np.bool_]) -> NDArra
 
 
 def _saturated(field: NDArray[np.complex64], inside: NDArray[np.bool_]) -> NDArray[np.complex64]:
+    """Scaled so that an edge of mean strength counts a half, and none more than 1."""
     strength = np.abs(field)
     return field * (1 / (strength + np.float32(strength.sum() / max(inside.sum(), 1) + 1e-7)))
 

@@ -13,10 +13,10 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.scene.alignment import COARSEST_PIXEL, Pair, Read, ShiftField, read_moved
 from mmsam_geo.scene.dates import Date, DateLike, newest_sensors, parse_date
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
+from mmsam_geo.scene.registration import Registration, centres_of, same_cloud
 from mmsam_geo.sources.ground import crs_name, project, stated_crs
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.sensors import SourceLike, open_sources
@@ -56,8 +56,10 @@ class Scene:
         self.footprints = {sensor: project(source.footprint, self.grid.crs).geom for sensor, source in sources.items()}
         self.coverage = shapely.union_all(list(self.footprints.values()))
         self._normalise = {sensor: normaliser(sensor, source) for sensor, source in sources.items()}
-        self.shifts = self._shift_fields() if align else {}
-        self.anchor = self.reference if align_to is None else self._sensor_named(align_to, "--align-to")
+        self.registration = Registration(sources, self._normalise, self.footprints, self.grid, self.reference, align)
+        self._anchor_is_given = align_to is not None
+        if align_to is not None:
+            self.registration.keep_in_place(self._sensor_named(align_to, "--align-to"))
         self._reopen: Callable[..., Scene] = partial(Scene, sources, resolution=resolution, align=align, dates=dates)
         name = crs_name(self.grid.crs)
         logger.info("Reading %s at %g m per pixel in %s.", " + ".join(sources), self.resolution, name)
@@ -101,27 +103,40 @@ class Scene:
         """A scene travels to another process as the arguments that opened it."""
         return partial(self._reopen, align_to=self.anchor), ()
 
+    @property
+    def anchor(self) -> str:
+        """The sensor that stays in place, while the others move onto it."""
+        return self.registration.anchor
+
     def newest_of(self, sensors: Collection[str]) -> frozenset[str]:
         """Those of `sensors` that have the latest date among them."""
-        return newest_sensors(sensors, self.dates, self._flown_with("rgb"))
+        return newest_sensors(sensors, self.dates, ["rgb", *same_cloud(self.sources, "rgb")])
 
     def anchor_to(self, prompts: NDArray[np.object_]) -> None:
         """Keep in place the sensor that these boxes or footprints fit, unless `align_to` named one.
 
         They are in the grid's CRS. Call this before any pixel is read.
         """
+        if not self._anchor_is_given:
+            self.registration.anchor_to(prompts)
 
-    def provenance(self) -> dict[str, object]:
-        """The dates, the sensor kept in place, and the range of each other sensor's moves, as plain JSON values."""
+    def provenance(self, places: NDArray[np.object_] | None = None) -> dict[str, object]:
+        """The dates, the sensor kept in place, and a sample of the others' moves in metres, as plain JSON values.
+
+        `places` are geometries in the grid's CRS where a job worked, such as its tiles. Moves are listed for up to
+        nine regions of them; by default, for the regions that this process has read.
+        """
+        points = self.registration.read_centres() if places is None else centres_of(places)
         return {
             "dates": {sensor: "-".join(f"{part:02}" for part in date) for sensor, date in self.dates.items()},
             "newest": sorted(self.newest),
             "align_to": self.anchor,
+            "shifts": self.registration.sampled_moves(points),
         }
 
     def read(self, sensor: str, window: GeoBox) -> Pixels:
         """Co-registered values in about 0..1, for any north-up window in the grid's CRS."""
-        return self._normalise[sensor](self._co_registered(sensor, window))
+        return self._normalise[sensor](self.registration.read(sensor, window))
 
     def read_unaligned(self, sensor: str, window: GeoBox) -> Pixels:
         """Like `read`, but where the files' own georeferencing places the pixels."""
@@ -129,7 +144,7 @@ class Scene:
 
     def read_physical(self, sensor: str, window: GeoBox) -> Values:
         """Co-registered metres, decibels or digital numbers, with NaN in the voids."""
-        pixels = self._co_registered(sensor, window)
+        pixels = self.registration.read(sensor, window)
         return np.where(pixels.valid, pixels.values, np.float32("nan"))
 
     def false_colour(self, sensor: str, pixels: Pixels) -> Pixels:
@@ -153,49 +168,13 @@ class Scene:
             raise InputError(f"{option} names {name}, which is not a source. Name one of: {', '.join(self.sources)}.")
         return sensor
 
-    def _flown_with(self, sensor: str) -> list[str]:
-        """The sensors that are read from the same files, as the colours and heights of one point cloud are."""
-        label = self.sources[sensor].label if sensor in self.sources else None
-        return [other for other, source in self.sources.items() if source.label == label]
-
     def _dates_by_sensor(self, given: Mapping[str, DateLike]) -> dict[str, Date]:
         stated: dict[str, Date] = {}
         for name, text in given.items():
             sensor, date = self._sensor_named(name, "--date"), parse_date(name, text)
             if name != "dtm" and stated.setdefault(sensor, date) != date:  # bare ground shows no buildings
                 raise InputError(f"--date gives two dates for the sensor {sensor}. Keep one of them.")
-        dates = {other: date for sensor, date in stated.items() for other in self._flown_with(sensor)} | stated
+        dates = {other: date for sensor, date in stated.items() for other in same_cloud(self.sources, sensor)} | stated
         if dates and "rgb" in self.sources and "rgb" not in dates:
             logger.warning("The photo has no date, so it counts as the newest. Give one as in --date rgb=2021-06.")
         return dates
-
-    def _co_registered(self, sensor: str, window: GeoBox) -> Pixels:
-        read = self.sources[sensor].read
-        if sensor == self.anchor:
-            return read(window)
-        return read_moved(read, window, self.shifts.get(sensor), self.shifts.get(self.anchor))
-
-    def _shift_fields(self) -> dict[str, ShiftField]:
-        fields = {}
-        for sensor, source in self.sources.items():
-            overlap = self.footprints[sensor] & self.footprints[self.reference]
-            resolution = max(source.resolution, self.sources[self.reference].resolution)
-            if sensor != self.reference and overlap.area and resolution <= COARSEST_PIXEL:
-                shadows = {sensor, self.reference} in ({"height", "rgb"}, {"height", "hsi"})
-                pair = Pair(source.label, self._picture(self.reference), self._picture(sensor), shadows)
-                fields[sensor] = ShiftField(pair, overlap, self.grid, resolution)
-        return fields
-
-    def _picture(self, sensor: str) -> Read:
-        """What is matched: three colours, or the first band of a sensor that has none.
-
-        It holds no reference to the scene, whose files therefore close as soon as it is dropped.
-        """
-        source, normalise = self.sources[sensor], self._normalise[sensor]
-        bands = false_colour_bands(source.bands) if sensor in ("rgb", "hsi") else [0]
-
-        def read(window: GeoBox) -> Pixels:
-            pixels = normalise(source.read(window))
-            return Pixels(pixels.values[bands], pixels.valid)
-
-        return read
