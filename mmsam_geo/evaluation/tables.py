@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from mmsam_geo.errors import InputError
 from mmsam_geo.evaluation.subsets import subsets
 from mmsam_geo.frames.dataset import Dataset
-from mmsam_geo.frames.frame import UNLABELLED, Frame, Truth
-from mmsam_geo.images.masks import Found, Masker
-from mmsam_geo.models.backbone import Levels
+from mmsam_geo.frames.frame import SIDE, UNLABELLED, Frame, Truth
+from mmsam_geo.images.masks import STOCK_MODEL, Found, Masker
+from mmsam_geo.inference.passes import Levels
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.progress import progress
-from mmsam_geo.training.api import STOCK_MODEL
-from mmsam_geo.training.datasets.frames import SIDE
 
 TOTAL = "total"
 
@@ -34,7 +32,13 @@ class Row:
 
 
 def evaluate_dataset(dataset: Dataset, model: str | os.PathLike[str] | None = None, side: int = SIDE) -> list[Row]:
-    """Prompt with a box round each labelled object: stock SAM on each sensor, then the model on each subset."""
+    """Score stock SAM on each sensor, then the model on each subset, with a box round each labelled object.
+
+    Args:
+        dataset: A data set with labels, whose test split is scored.
+        model: A model's name or folder. By default stock SAM 2.1 tiny.
+        side: Pixels to scale each image's longer side to.
+    """
     spec, entries = find_model(model or STOCK_MODEL), dataset.entries("test")
     trained = Masker(spec, side)
     stock = Masker(find_model(spec.backbone), side) if spec.tuned_decoder or "rgb" in spec.adapters else trained

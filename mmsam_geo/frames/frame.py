@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 
+SIDE = 1024
+"""As in SAM, a frame's longer side is scaled to this."""
 UNLABELLED = -1
 MIN_PIXELS = 21
 """A smaller object gets no box, as in the authors' code."""
@@ -85,3 +88,20 @@ def resized(pixels: Pixels, shape: Shape) -> Pixels:
     share = smooth(pixels.valid)
     valid = share > 0.5
     return Pixels(np.stack([smooth(band) for band in pixels.values]) * (valid / share.clip(0.5)), valid)
+
+
+def fitted(shape: Shape, side: int) -> Shape:
+    """The shape whose longer side is `side`."""
+    if side < 64 or side > SIDE or side % 32:
+        raise InputError(f"{side}: not a side to work at. Give a multiple of 32, from 64 to {SIDE}.")
+    return max(1, round(shape[0] * side / max(shape))), max(1, round(shape[1] * side / max(shape)))
+
+
+def fitted_boxes(frame: Frame, side: int) -> NDArray[np.float64]:
+    return frame.boxes * np.tile(np.divide(fitted(frame.shape, side), frame.shape)[::-1], 2)
+
+
+def to_square(pixels: Pixels, shape: Shape, side: int) -> Pixels:
+    """Resized to `shape`, in the top left corner of a void square."""
+    pixels, padding = resized(pixels, shape), [(0, side - length) for length in shape]
+    return Pixels(np.pad(pixels.values, [(0, 0), *padding]), np.pad(pixels.valid, padding))

@@ -1,63 +1,84 @@
-"""Boxes on a frame to masks, in torch."""
+"""Boxes on a frame to masks."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
+from affine import Affine
 from numpy.typing import NDArray
-from torch.nn import functional
+from PIL import Image
 
-from mmsam_geo.frames.colours import false_colour
-from mmsam_geo.frames.frame import Frame
-from mmsam_geo.models.backbone import Levels
-from mmsam_geo.models.devices import mixed_precision, pick_device
-from mmsam_geo.models.network import Network
-from mmsam_geo.models.prompting import CELL, Prompt
+from mmsam_geo.frames.colours import false_colour, normalised
+from mmsam_geo.frames.frame import Frame, Shape, fitted, fitted_boxes, to_square
+from mmsam_geo.inference.passes import Levels, decode, fuse
+from mmsam_geo.inference.subgraphs import Subgraph
+from mmsam_geo.inference.visibility import share_seen
+from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.spec import ModelSpec
-from mmsam_geo.training.datasets.frames import fitted, fitted_boxes, to_sample, to_square
-from mmsam_geo.training.forward import decode, enlarge, fuse
-from mmsam_geo.training.samples import whole
+from mmsam_geo.pixels import Pixels
 
+STOCK_MODEL = "sam2.1-tiny"
+"""The default for plain images, since the shipped models know only buildings from above."""
 BATCH = 8
-OUTSIDE = -32.0
-"""The logit beyond a box's window."""
+"""Boxes to decode at once. One box's window may be the whole image, so all at once could take gigabytes."""
 
 Found = tuple[int, NDArray[np.bool_], float]
 """A box's index, its mask at the frame's size, and its score."""
 
 
 class Masker:
-    """A model, and the side to which it scales a frame."""
+    """A model, and the side to which it scales a frame.
+
+    It always runs in torch: the CPU's compiled graphs are made for a scene's tile sizes and for aerial pictures.
+    """
 
     def __init__(self, spec: ModelSpec, side: int) -> None:
-        self.network, self.side = Network(spec).to(pick_device()), side
+        from mmsam_geo.inference.torch_runtime import TorchRuntime
+        from mmsam_geo.models.devices import pick_device
+
+        self.spec, self.side = spec, side
+        self._runtime = TorchRuntime(spec, pick_device())
 
     def taken(self, frame: Frame) -> list[str]:
         """The frame's sensors that the model has an encoder for."""
-        return [sensor for sensor, pixels in frame.pixels.items() if self.network.takes(sensor, len(pixels.values))]
+        bands = {"rgb": 3} | {sensor: adapter.bands for sensor, adapter in self.spec.adapters.items()}
+        return [sensor for sensor, pixels in frame.pixels.items() if bands.get(sensor) == len(pixels.values)]
 
     def as_colour(self, frame: Frame, sensor: str) -> Levels:
-        image, _ = to_square(false_colour(frame, sensor), fitted(frame.shape, self.side), self.side)
-        with torch.no_grad(), mixed_precision(self.network.device):
-            return self.network.encoder("rgb")(image[None].to(self.network.device))
+        """The features of one sensor's false colour, through RGB's encoder."""
+        return self._encode("rgb", self._square(frame, false_colour(frame, sensor)))
 
     def fused(self, frame: Frame, subsets: Sequence[Sequence[str]]) -> list[Levels]:
         """The features of each subset of the sensors. A sensor is encoded once."""
-        views = whole(to_sample(frame, self.side)).to(self.network.device)
-        with torch.no_grad(), mixed_precision(self.network.device):
-            features = {sensor: self.network.encoder(sensor)(views.images[sensor]) for sensor in set().union(*subsets)}
-            return [fuse(self.network, features, views, subset) for subset in subsets]
+        squares = {sensor: self._square(frame, normalised(frame, sensor)) for sensor in set().union(*subsets)}
+        features = {sensor: self._encode(sensor, square) for sensor, square in squares.items()}
+        valid = {sensor: share_seen(square, photo=False) for sensor, square in squares.items()}
+        return [fuse(self._runtime, {sensor: features[sensor] for sensor in subset}, valid)[0] for subset in subsets]
 
     def masks(self, frame: Frame, levels: Levels) -> Iterator[Found]:
         """One for each box, in no particular order."""
         prompts = [Prompt(box) for box in fitted_boxes(frame, self.side)]
-        height, width = fitted(frame.shape, self.side)
-        with torch.no_grad(), mixed_precision(self.network.device):
-            decoded = list(decode(self.network, levels, prompts, most=BATCH))
-        for batch, logits, scores in decoded:
-            squares = torch.full((len(logits), self.side, self.side), OUTSIDE, device=logits.device)
-            windows = batch.cut(list(squares), self.side // CELL)
-            for row, own in enumerate(enlarge(logits[:, 0])):
-                windows[row].copy_(own)
-                full = functional.interpolate(squares[None, None, row, :height, :width], frame.shape, mode="bilinear")
-                yield batch.members[row], (full[0, 0] > 0).cpu().numpy(), float(scores[row, 0].clamp(0, 1))
+        to_frame = Affine.scale(*np.divide(frame.shape, fitted(frame.shape, self.side))[::-1])
+        for start in range(0, len(prompts), BATCH):
+            for found in decode(self._runtime, self.spec, levels, prompts[start : start + BATCH]):
+                mask = _pasted(found.masks[0], to_frame @ found.to_pixels, frame.shape)
+                yield start + found.index, mask, float(found.scores[0].clip(0, 1))
+
+    def _square(self, frame: Frame, pixels: Pixels) -> Pixels:
+        return to_square(pixels, fitted(frame.shape, self.side), self.side)
+
+    def _encode(self, encoder: str, square: Pixels) -> Levels:
+        return self._runtime.run(Subgraph("encode", (encoder,), self.side), [square.values[None]])
+
+
+def _pasted(logits: NDArray[np.float32], to_frame: Affine, shape: Shape) -> NDArray[np.bool_]:
+    """A mask of the frame's shape, from the logits of a square window of it."""
+    side, mask = len(logits), np.zeros(shape, bool)
+    corners = np.round([to_frame @ (0, 0), to_frame @ (side, side)]).clip(0, shape[::-1]).astype(int)
+    (left, top), (right, bottom) = corners.tolist()
+    if right > left and bottom > top:
+        x0, y0, x1, y1 = np.clip([*(~to_frame @ (left, top)), *(~to_frame @ (right, bottom))], 0, side)
+        window = Image.fromarray(logits).resize(
+            (right - left, bottom - top), Image.Resampling.BILINEAR, (x0, y0, x1, y1)
+        )
+        mask[top:bottom, left:right] = np.asarray(window) > 0
+    return mask

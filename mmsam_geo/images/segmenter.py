@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,15 @@ from PIL import Image
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.frames.dataset import Dataset
-from mmsam_geo.frames.frame import Frame
+from mmsam_geo.frames.frame import SIDE, Frame
 from mmsam_geo.frames.pairs import BoxesLike, ImageLike, is_folder, list_pairs
-from mmsam_geo.images.masks import Found, Masker
+from mmsam_geo.images.masks import STOCK_MODEL, Found, Masker
 from mmsam_geo.models.spec import find_model
-from mmsam_geo.outputs.drafts import check_file, draft_folder, put_in_place, reporting, resolved
+from mmsam_geo.outputs.drafts import check_file, draft_folder, protect_inputs, put_in_place, reporting, resolved
 from mmsam_geo.progress import progress
-from mmsam_geo.training.api import STOCK_MODEL, TrainedModel, train_dataset
-from mmsam_geo.training.datasets.frames import SIDE
+
+if TYPE_CHECKING:
+    from mmsam_geo.training.api import TrainedModel
 
 logger = logging.getLogger(__name__)
 
@@ -48,14 +49,25 @@ def _on_one_map(shape: tuple[int, ...], masks: Iterable[Found]) -> NDArray[np.ui
 
 
 class ImageSegmenter:
-    """Keeps a model open. A frame's longer side is scaled to `side` pixels."""
+    """Keeps a model open, and segments one view at a time.
+
+    Args:
+        model: A model's name or folder. By default stock SAM 2.1 tiny.
+        side: Pixels to scale each image's longer side to. Use the side that the model was trained at.
+    """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, side: int = SIDE) -> None:
         self._masker = Masker(find_model(model or STOCK_MODEL), side)
         self._said: set[str] = set()
 
     def segment(self, images: Mapping[str, ImageLike], boxes: BoxesLike, calibration: ImageLike | None = None) -> Masks:
-        """One view: by sensor, a file or an array. `boxes` are xmin, ymin, xmax, ymax in pixels."""
+        """A mask for each box.
+
+        Args:
+            images: One view: a file or an array for each sensor.
+            boxes: xmin, ymin, xmax, ymax in pixels, as a CSV file, a table or an array.
+            calibration: KITTI's calibration file or a (3, 4) matrix, for the sensor `scan`.
+        """
         if any(map(is_folder, images.values())):
             raise InputError("ImageSegmenter takes one view at a time. For folders, call segment_images.")
         return self.segment_frame(list_pairs(images, boxes, calibration)[0].read())
@@ -67,7 +79,7 @@ class ImageSegmenter:
         return result
 
     def each_mask(self, frame: Frame) -> Iterator[Found]:
-        name, sensors = self._masker.network.spec.name, list(frame.pixels)
+        name, sensors = self._masker.spec.name, list(frame.pixels)
         unknown = [sensor for sensor in sensors if sensor not in self._masker.taken(frame)]
         if unknown and len(sensors) > 1:
             raise InputError(
@@ -91,7 +103,20 @@ def segment_images(
     side: int = SIDE,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write `Masks.ids` as a 16-bit PNG or, where the images are folders, a folder with a PNG for each view."""
+    """Write `Masks.ids` as a 16-bit PNG or, where the images are folders, a folder with a PNG for each view.
+
+    Args:
+        images: A file, an array or a folder for each sensor. Folders are paired by their files' names.
+        boxes: xmin, ymin, xmax, ymax in pixels, as a CSV file, a table or an array. Folders need a column `image`.
+        output: The PNG or the folder to write.
+        calibration: KITTI's calibration, for the sensor `scan`: a file, a folder of them, or a (3, 4) matrix.
+        model: A model's name or folder. By default stock SAM 2.1 tiny.
+        side: Pixels to scale each image's longer side to.
+        overwrite: Whether to replace masks that are already there.
+
+    Returns:
+        The files written.
+    """
     entries, output = list_pairs(images, boxes, calibration), resolved(output)
     given = [resolved(image) for image in images.values() if not isinstance(image, np.ndarray)]
     if output in given:
@@ -104,6 +129,8 @@ def segment_images(
         targets = [output]
     else:
         raise InputError(f"{output}: masks are written as PNG. Give a name that ends in .png.")
+    inputs = [file for path in given for file in (path.iterdir() if path.is_dir() else [path])]
+    protect_inputs(targets, inputs)
     for target in targets:
         check_file(target, overwrite)
     segmenter = ImageSegmenter(model, side)
@@ -125,8 +152,10 @@ def train_images(
     *,
     calibration: ImageLike | None = None,
     **options: Any,
-) -> TrainedModel:
+) -> "TrainedModel":
     """Teach a model the sensors in a folder of images each. The other keywords are those of `train_dataset`."""
+    from mmsam_geo.training.api import train_dataset
+
     entries = list_pairs(images, boxes, calibration)
     first = next(iter(images.values()))
     label = "The arrays" if isinstance(first, np.ndarray) else os.fspath(first)
