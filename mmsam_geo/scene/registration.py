@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 from rasterio.features import rasterize
 
@@ -212,7 +213,7 @@ def _picture(sensor: str, source: Source, normalise: Normalise, window: GeoBox) 
     return Pixels(pixels.values[false_colour_bands(source.bands) if sensor in SUNLIT else [0]], pixels.valid)
 
 
-def _contrasts(read: Read, zones: list[NDArray[np.object_]], crs: object, raised: bool) -> NDArray[np.float64]:
+def _contrasts(read: Read, zones: list[NDArray[np.object_]], crs: CRS | None, raised: bool) -> NDArray[np.float64]:
     """For each pair of a core and a ring, how much their means differ; with `raised`, how much higher the core is.
 
     All are 0 if any zone has no data, since the pairs could then not be compared.

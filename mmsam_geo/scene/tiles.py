@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 CONTEXT = 16  # tile pixels kept round every box
 CELL = 32  # the encoder's coarsest stride
-LARGE, SMALL = 1024 // CELL, 512 // CELL
-COST = {LARGE: 5, SMALL: 1}
+TILE_SIZES = SMALL_TILE, LARGE_TILE = 448, 896
+"""Pixels. These are whole numbers of the encoder's attention windows, so none of its work goes on padding."""
+LARGE, SMALL = LARGE_TILE // CELL, SMALL_TILE // CELL
+COST = {LARGE: 5, SMALL: 1}  # the time to encode a tile, in small tiles
 SEARCH_BUDGET = 40_000  # boxes times sweep directions: small jobs try all eight, large ones a single one
-ROW = 2**44 + 1  # more buckets than a row can have
+ROW = 2**44 + 1  # a bucket's key is its row times this, plus its column; no row has so many columns
 
 T = TypeVar("T")
 Extent = tuple[int, int, int, int]  # left, top, right, bottom, in cells
@@ -36,7 +38,7 @@ class Tile:
     x: int
     y: int
     scale: int = 1
-    size: int = 1024
+    size: int = LARGE_TILE
 
     def window(self, grid: "GeoBox") -> "GeoBox":
         placement = Affine(self.scale, 0, self.x, 0, self.scale, self.y)

@@ -7,10 +7,11 @@ import shapely
 from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
-from mmsam_geo.scene.tiles import Tile
+from mmsam_geo.scene.tiles import LARGE_TILE, Tile
 
-STRIDE, MARGIN = 896, 64
-"""A building up to 96 px across lies whole, with context, in one of the tiles."""
+MARGIN = 64
+STRIDE = LARGE_TILE - 2 * MARGIN
+"""Pixels between tiles. A building up to 96 px across lies whole, with context, in one of the tiles."""
 
 
 def to_pixels(grid: GeoBox, bounds: NDArray[np.float64]) -> NDArray[np.float64]:

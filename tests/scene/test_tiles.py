@@ -18,7 +18,7 @@ quick = settings(derandomize=True, deadline=None, max_examples=60)
 
 
 def cost(plan):
-    return sum(1 if tile.size == 1024 else 0.2 for tile, _ in plan)
+    return sum(1 if tile.size == 896 else 0.2 for tile, _ in plan)
 
 
 @quick
@@ -45,10 +45,10 @@ def test_the_order_of_boxes_does_not_matter(boxes, random):
 
 def test_a_lone_box_gets_a_small_tile_centred_on_it():
     [(tile, _)] = plan_tiles([[-20, 300, 20, 340]])
-    assert tile == Tile(-256, 64, 1, 512)
+    assert tile == Tile(-224, 96, 1, 448)
 
 
-@pytest.mark.parametrize(("steps", "sizes"), [((0, 800), [512] * 4), (range(0, 900, 50), [1024])])
+@pytest.mark.parametrize(("steps", "sizes"), [((0, 700), [448] * 4), (range(0, 750, 50), [896])])
 def test_small_tiles_replace_a_large_one_only_where_they_cost_less(steps, sizes):
     plan = plan_tiles([(x, y, x + 100, y + 100) for x in steps for y in steps])
     assert [tile.size for tile, _ in plan] == sizes
@@ -73,9 +73,9 @@ def test_a_window_is_the_tile_on_the_ground():
     assert (window.shape, tuple(window.boundingbox)) == ((512, 512), (968, 8424, 1480, 8936))
 
 
-def test_a_real_town_costs_under_six_tiles(data):
+def test_a_real_town_costs_under_eight_tiles(data):
     scene = data / "scenes/beziers-centre"
     west, south, east, north = gpd.read_file(scene / "boxes.gpkg").bounds.to_numpy().T
     with rasterio.open(scene / "rgb.tif") as file:
         boxes = np.stack([*(~file.transform @ (west, north)), *(~file.transform @ (east, south))], 1)
-    assert cost(plan_tiles(boxes)) <= 6
+    assert cost(plan_tiles(boxes)) <= 8
