@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.inference.passes import decode, fuse
 from mmsam_geo.inference.placing import ShapedPrompt
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime, outlining_parts
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.inference.visibility import share_seen
-from mmsam_geo.models.decoding import batches
-from mmsam_geo.models.prompting import CELL, LOGIT, Prompt
+from mmsam_geo.inference.voids import across_voids
+from mmsam_geo.models.prompting import LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.polygons.trace import main_parts, offset, trace
 from mmsam_geo.scene import Scene
@@ -117,44 +118,37 @@ class Predictor:
         """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
         window = tile.window(self.grid)
         read = self.scene.read if self.co_registered else self.scene.read_unaligned
-        features, valid = [], {}
+        features, valid = {}, {}
         for sensor, encoder in self.encoders.items():
             pixels = read(sensor, window)
             if pixels.valid.any():
                 image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
                 before_run()
-                features.append(self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image.values[None]]))
+                features[sensor] = self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image.values[None]])
                 valid[sensor] = share_seen(pixels, photo=sensor == "rgb" and len(self.encoders) > 1)
-        if len(valid) < 2:
-            alone = {sensor: np.ones((tile.size // CELL,) * 2, np.float32) for sensor in valid}
-            return Embedding(tile, features[0] if features else [], valid, alone)
-        inputs = [np.stack(list(valid.values()))[None], *(level for levels in features for level in levels)]
-        *levels, weights = self.runtime.run(Subgraph("fuse", tuple(valid)), inputs)
-        return Embedding(tile, levels, valid, dict(zip(valid, weights[0], strict=True)))
+        levels, weights = fuse(self.runtime, features, valid)
+        return Embedding(tile, levels, valid, weights)
 
     def predict(
         self, embedding: Embedding, prompts: Sequence[Prompt], encode: Callable[[Tile], Embedding] | None = None
     ) -> list[Prediction]:
         """One for each prompt. `encode` stands in for this predictor's own, where a click needs a wider tile."""
-        tile, cells = embedding.tile, embedding.tile.size // CELL
+        tile = embedding.tile
         local = [prompt.within(tile.x, tile.y, tile.scale) for prompt in prompts]
         sensors = [_sensors_at(embedding, prompt) for prompt in local]
         seen = [index for index, names in enumerate(sensors) if names]
         placement = tile.window(self.grid).affine
-        predictions = [Prediction()] * len(prompts)
-        for batch in batches([local[index] for index in seen], cells, self.spec.is_sam1, self.runtime.decoded_together):
-            windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in embedding.levels]
-            results = self.runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins])
-            for member, origin, masks, scores in zip(batch.members, batch.origins, *results, strict=True):
-                index = seen[member]
-                best = self._candidate(local[index], scores)
-                if wider := _wider(prompts[index], masks[best]):
-                    [(own, _)] = plan_tiles([wider.extent])
-                    [predictions[index]] = self.predict((encode or self.encode)(own), [wider], encode)
-                    continue
-                step = batch.side * CELL / masks.shape[-1]
-                logits = Logits(masks[best], placement @ Affine(step, 0, float(origin[0]), 0, step, float(origin[1])))
-                predictions[index] = self._traced(logits, float(scores[best]), prompts[index], sensors[index])
+        predictions, void = [Prediction()] * len(prompts), ~embedding.seen if seen else np.empty(0, bool)
+        for found in decode(self.runtime, self.spec, embedding.levels, [local[index] for index in seen]):
+            index = seen[found.index]
+            best = self._candidate(local[index], found.scores)
+            if wider := _wider(prompts[index], found.masks[best]):
+                [(own, _)] = plan_tiles([wider.extent])
+                [predictions[index]] = self.predict((encode or self.encode)(own), [wider], encode)
+            else:
+                values, trust = across_voids(found.masks[best], void, found.to_pixels, local[index].box)
+                logits, score = Logits(values, placement @ found.to_pixels), trust * float(found.scores[best])
+                predictions[index] = self._traced(logits, score, prompts[index], sensors[index])
         return predictions
 
     def _candidate(self, prompt: Prompt, scores: NDArray[np.float32]) -> int:
