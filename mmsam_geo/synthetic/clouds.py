@@ -15,20 +15,23 @@ if TYPE_CHECKING:
     import laspy
 
 UNCLASSIFIED, GROUND, LOW_NOISE, HIGH_NOISE = 1, 2, 7, 18
-CHANNELS = (1550, 1064, 532)  # nanometres, in the order of Optech's Titan
 
 
 def lidar(world: World, folder: Path, rng: Generator) -> Path:
-    """Coloured LAZ."""
-    _scan(world, rng, density=world.survey.pulses, wavelength=1064, coloured=True).write(folder / "lidar.laz")
+    """One LAZ file."""
+    _scan(world, rng, density=world.survey.pulses, wavelength=1064, coloured=world.survey.coloured).write(
+        folder / "lidar.laz"
+    )
     return folder / "lidar.laz"
 
 
 def mslidar(world: World, folder: Path, rng: Generator) -> list[Path]:
-    """One LAS file for each wavelength, each with 5 pulses of its own per square metre."""
-    paths = [folder / f"mslidar_c{number}_{wavelength}nm.las" for number, wavelength in enumerate(CHANNELS, 1)]
-    for path, wavelength in zip(paths, CHANNELS, strict=True):
-        _scan(world, rng, density=5, wavelength=wavelength, coloured=False).write(path)
+    """One LAS file for each wavelength, each with pulses of its own."""
+    paths = [
+        folder / f"mslidar_c{number}_{wavelength}nm.las" for number, wavelength in enumerate(world.survey.channels, 1)
+    ]
+    for path, wavelength in zip(paths, world.survey.channels, strict=True):
+        _scan(world, rng, density=world.survey.channel_pulses, wavelength=wavelength, coloured=False).write(path)
     return paths
 
 

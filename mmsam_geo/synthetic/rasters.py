@@ -21,29 +21,29 @@ WAVELENGTHS = np.linspace(380, 1050, 48)
 
 def rgb(world: World, folder: Path, rng: Generator) -> Path:
     """An 8-bit orthophoto at 0.2 m."""
-    return _write(folder / "rgb.tif", _photograph(_leaning(world.colour * illumination(world), world), rng), world.grid)
+    return write_raster(folder / "rgb.tif", _photograph(world.colour * illumination(world), rng), world.grid)
 
 
 def nir(world: World, folder: Path, rng: Generator) -> Path:
     """The camera's band at 850 nm, where leaves are bright, water is black and the sky gives little light."""
     brightness = reflectance(world.colour, world.material, [850]) ** (1 / 2.2) * illumination(world)[0]
-    return _write(folder / "nir.tif", _photograph(brightness, rng), world.grid)
+    return write_raster(folder / "nir.tif", _photograph(brightness, rng), world.grid)
 
 
 def dsm(world: World, folder: Path, rng: Generator) -> Path:
     """Absolute elevation at 0.5 m in another CRS, a little soft, as image matching leaves it."""
     grid = GeoBox.from_geopolygon(world.grid.extent.to_crs(DSM_CRS), resolution=0.5)
-    surface = _resampled(world.terrain + ndimage.gaussian_filter(world.height, 0.7), world, grid, Resampling.bilinear)
+    surface = resampled(world.terrain + ndimage.gaussian_filter(world.height, 0.7), world, grid, Resampling.bilinear)
     surface += rng.normal(0, 0.04, surface.shape)
-    return _write(folder / "dsm.tif", np.nan_to_num(surface, nan=NODATA)[None], grid, NODATA)
+    return write_raster(folder / "dsm.tif", np.nan_to_num(surface, nan=NODATA)[None], grid, NODATA)
 
 
 def height(world: World, folder: Path, rng: Generator) -> Path:
     """Height above ground at 0.25 m, with the sharp edges of rasterized LiDAR."""
-    grid = _grid(world, 0.25)
-    values = _resampled(world.height, world, grid, Resampling.nearest)
+    grid = coarser_grid(world, 0.25)
+    values = resampled(world.height, world, grid, Resampling.nearest)
     values += rng.normal(0, 0.03, values.shape)
-    return _write(folder / "height.tif", values.clip(0)[None], grid)
+    return write_raster(folder / "height.tif", values.clip(0)[None], grid)
 
 
 def sar(world: World, folder: Path, rng: Generator) -> Path:
@@ -59,41 +59,30 @@ def sar(world: World, folder: Path, rng: Generator) -> Path:
     image = np.bincount((rows * echo.shape[1] + landing)[landing >= 0], echo[landing >= 0], echo.size)
     walls = np.diff(world.under_leaves, axis=1, prepend=0)
     double_bounce = 0.4 * walls * (walls > 1) * visible
-    grid = _grid(world, 0.5)
-    intensity = _resampled(image.reshape(echo.shape) + double_bounce, world, grid, Resampling.average) + 0.002
+    grid = coarser_grid(world, 0.5)
+    intensity = resampled(image.reshape(echo.shape) + double_bounce, world, grid, Resampling.average) + 0.002
     intensity *= rng.gamma(looks, 1 / looks, intensity.shape)
-    return _write(folder / "sar.tif", intensity[None], grid)
+    return write_raster(folder / "sar.tif", intensity[None], grid)
 
 
 def hsi(world: World, folder: Path, rng: Generator) -> Path:
     """Reflectance times 10,000 in 48 bands at 1 m, with mixed pixels and noisier bands at both ends."""
-    grid, light = _grid(world, 1.0), illumination(world)[1] ** 2.2
+    grid, light = coarser_grid(world, 1.0), illumination(world)[1] ** 2.2
     spectra = [
-        _resampled(reflectance(world.colour, world.material, group) * light, world, grid, Resampling.average)
+        resampled(reflectance(world.colour, world.material, group) * light, world, grid, Resampling.average)
         for group in np.split(WAVELENGTHS, 4)
     ]
     noise = 0.002 + 0.008 * np.linspace(-1, 1, len(WAVELENGTHS))[:, None, None] ** 8
     cube = rng.normal(np.concatenate(spectra), noise)
-    path = _write(folder / "hsi.tif", (cube * 10_000).clip(1, 10_000).astype(np.uint16), grid)
+    return write_cube(folder / "hsi.tif", cube, WAVELENGTHS, grid)
+
+
+def write_cube(path: Path, cube: NDArray, wavelengths: NDArray, grid: GeoBox) -> Path:
+    write_raster(path, (cube * 10_000).clip(1, 10_000).astype(np.uint16), grid)
     with rasterio.open(path, "r+") as file:
-        for band, wavelength in enumerate(WAVELENGTHS, 1):
+        for band, wavelength in enumerate(wavelengths, 1):
             file.update_tags(band, wavelength=f"{wavelength:.1f}", wavelength_units="Nanometers")
     return path
-
-
-def _leaning(image: NDArray, world: World) -> NDArray:
-    """Seen from off the vertical: what is high moves aside, and shows the wall beneath it."""
-    lean, seen = np.array(world.survey.lean) / PIXEL, image.copy()
-    speed = np.abs(lean).max()
-    for step in range(1, int(world.height.max() * speed) + 1):
-        rows, columns = np.nonzero(world.height >= step / speed)
-        is_wall = (world.under_leaves[rows, columns] >= (step + 1) / speed)[None]
-        down, right = np.rint(lean * step / speed).astype(int)
-        landing = (rows + down).clip(0, len(world.height) - 1), (columns + right).clip(0, len(world.height) - 1)
-        seen[:, *landing] = np.where(
-            is_wall, 0.3 + 0.5 * np.cos(np.arctan2(*lean) - world.sun_azimuth) ** 2, image[:, rows, columns]
-        )
-    return seen
 
 
 def _photograph(brightness: NDArray, rng: Generator) -> NDArray[np.uint8]:
@@ -102,12 +91,12 @@ def _photograph(brightness: NDArray, rng: Generator) -> NDArray[np.uint8]:
     return (255 * image + 1.5 * rng.standard_normal(image.shape, np.float32)).clip(1, 255).astype(np.uint8)
 
 
-def _grid(world: World, resolution: float) -> GeoBox:
+def coarser_grid(world: World, resolution: float) -> GeoBox:
     side = int(world.grid.width * PIXEL / resolution + 1e-6)
     return GeoBox((side, side), world.grid.affine @ Affine.scale(resolution / PIXEL), world.grid.crs)
 
 
-def _resampled(values: NDArray, world: World, grid: GeoBox, resampling: Resampling) -> NDArray[np.float32]:
+def resampled(values: NDArray, world: World, grid: GeoBox, resampling: Resampling) -> NDArray[np.float32]:
     return reproject(
         values.astype(np.float32),
         np.empty((*values.shape[:-2], *grid.shape), np.float32),
@@ -120,7 +109,7 @@ def _resampled(values: NDArray, world: World, grid: GeoBox, resampling: Resampli
     )[0]
 
 
-def _write(path: Path, bands: NDArray, grid: GeoBox, nodata: float | None = None) -> Path:
+def write_raster(path: Path, bands: NDArray, grid: GeoBox, nodata: float | None = None) -> Path:
     layout = {"dtype": bands.dtype, "nodata": nodata, "tiled": True, "compress": "deflate", "zlevel": 1}
     with rasterio.open(
         path, "w", "GTiff", grid.width, grid.height, len(bands), str(grid.crs), grid.affine, **layout

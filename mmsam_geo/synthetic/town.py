@@ -14,8 +14,10 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.vectors import write_buildings
 from mmsam_geo.synthetic import clouds, rasters
 from mmsam_geo.synthetic.layout import Planner, plan_town
-from mmsam_geo.synthetic.regions import RegionalPlanner
-from mmsam_geo.synthetic.world import CRS, Survey, World
+from mmsam_geo.synthetic.varied import sensors as varied_sensors
+from mmsam_geo.synthetic.varied import styles
+from mmsam_geo.synthetic.varied.world import VariedWorld
+from mmsam_geo.synthetic.world import CRS, PlainWorld, World
 
 SENSORS: dict[str, Callable[[World, Path, Generator], Path | list[Path]]] = {
     "rgb": rasters.rgb,
@@ -48,11 +50,12 @@ def make_town(
 ) -> Town:
     """Write a town `size` metres a side into `folder`. A seed gives the same town whichever sensors record it.
 
-    A `varied` town is for training: the seed also draws its climate, its styles of building, things that look like
-    buildings and are not, the lean of its photo and the density of its LiDAR.
+    A `varied` town is for training: the seed also picks its style (see `varied.styles.ROUND`) and how each sensor
+    records it, and it holds things that look like buildings and are not. It has one more sensor, `canopy`.
     """
-    if unknown := [name for name in sensors if name not in SENSORS]:
-        raise InputError(f"The synthetic town has no sensor {unknown[0]}. Choose from {', '.join(SENSORS)}.")
+    recorders: dict[str, Callable[..., Path | list[Path]]] = {**SENSORS, **(varied_sensors.SENSORS if varied else {})}
+    if unknown := [name for name in sensors if name not in recorders]:
+        raise InputError(f"The synthetic town has no sensor {unknown[0]}. Choose from {', '.join(recorders)}.")
     if not SMALLEST <= size <= LARGEST:
         raise InputError(f"A synthetic town cannot be {size:g} m wide. Choose from {SMALLEST} to {LARGEST} m.")
     folder = Path(folder)
@@ -61,15 +64,19 @@ def make_town(
     except OSError as error:
         raise InputError(f"{folder}: cannot make this folder ({error.strerror}). Choose another.") from error
     rng = np.random.default_rng(seed)
-    plan = plan_town((RegionalPlanner if varied else Planner)(size, rng), size)
-    world = World(plan, size, rng, Survey.drawn(rng) if varied else Survey())
+    world: PlainWorld | VariedWorld
+    if varied:
+        style = styles.style_of(seed)
+        world = VariedWorld(styles.plan_town(style, size, rng), size, rng, varied_sensors.draw_survey(style, rng))
+    else:
+        world = PlainWorld(plan_town(Planner(size, rng), size), size, rng)
 
-    truth = gpd.GeoDataFrame(plan.buildings, columns=["kind", "geometry"], crs=CRS)
+    truth = gpd.GeoDataFrame(world.plan.buildings, columns=["kind", "geometry"], crs=CRS)
     truth.insert(0, "building_id", truth.index + 1)
     truth.geometry = truth.translate(*world.centre)
     town = Town({}, folder / "boxes.gpkg", folder / "buildings.gpkg")
     write_buildings(truth, town.buildings, overwrite=True)
     write_buildings(truth.set_geometry(truth.envelope), town.boxes, overwrite=True)
     for name in sensors:
-        town.sources[name] = SENSORS[name](world, folder, np.random.default_rng([seed, zlib.crc32(name.encode())]))
+        town.sources[name] = recorders[name](world, folder, np.random.default_rng([seed, zlib.crc32(name.encode())]))
     return town

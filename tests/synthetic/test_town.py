@@ -7,11 +7,8 @@ import shapely
 from rasterio.features import geometry_mask
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.synthetic import SENSORS, make_town, rasters
+from mmsam_geo.synthetic import SENSORS, make_town
 from mmsam_geo.synthetic.layout import Planner, plan_town
-from mmsam_geo.synthetic.regions import RegionalPlanner
-from mmsam_geo.synthetic.shapes import Plan, Rectangle, Solid
-from mmsam_geo.synthetic.world import Survey, World
 
 
 @pytest.fixture(scope="module")
@@ -32,21 +29,6 @@ def test_footprints_are_single_polygons_that_do_not_overlap(seed):
     assert {"house", "garage", "terrace", "courtyard", "warehouse", "tank"} == set(kinds)
     assert all(footprint.is_valid and footprint.geom_type == "Polygon" for footprint in footprints)
     assert shapely.union_all(footprints).area == pytest.approx(shapely.area(footprints).sum(), abs=0.5)
-
-
-@pytest.mark.parametrize("seed", range(100, 116))
-def test_a_varied_town_has_valid_footprints_that_hardly_overlap(seed):
-    _, footprints = zip(*plan_town(RegionalPlanner(250, np.random.default_rng(seed)), 250).buildings, strict=True)
-    assert shapely.is_valid(footprints).all()
-    assert shapely.union_all(footprints).area > 0.98 * shapely.area(footprints).sum()
-
-
-def test_a_leaning_photo_moves_roofs_by_their_height(tmp_path):
-    hall = Solid(Rectangle(0, 0, 20, 20, 0), "paint", np.array([1, 0, 0], np.float32), eaves=10)
-    world = World(Plan([hall]), 60, np.random.default_rng(0), Survey(lean=(0.1, -0.2)))
-    with rasterio.open(rasters.rgb(world, tmp_path, np.random.default_rng(0))) as photo:
-        red, green, _ = photo.read().astype(int)
-    assert np.argwhere(red - green > 120).mean(0) == pytest.approx([149.5 + 5, 149.5 - 10], abs=1)
 
 
 def test_the_default_town(town):

@@ -1,0 +1,1 @@
+"""Towns for training, in the styles of several parts of the world."""
