@@ -5,6 +5,7 @@ import rasterio
 import shapely
 from rasterio.features import geometry_mask
 
+from mmsam_geo import Scene
 from mmsam_geo.synthetic import SENSORS, make_town
 from mmsam_geo.synthetic.materials import CODES
 from mmsam_geo.synthetic.varied import camera
@@ -74,3 +75,10 @@ def test_every_sensor_records_a_varied_town_and_the_seed_fixes_it(tmp_path):
     with rasterio.open(town.sources["height"]) as file:
         roofs = geometry_mask(gpd.read_file(town.buildings).geometry, file.shape, file.transform, invert=True)
         assert (file.read(1)[roofs] > 2).mean() > 0.98
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(101, 105))
+def test_a_scene_reads_the_sensors_that_differ_by_seed(seed, tmp_path):
+    town = make_town(tmp_path, seed, 60, ["rgb", "sar", "hsi", "mslidar"], varied=True)
+    assert set(town.sources) <= set(Scene.open(town.sources).sensors)

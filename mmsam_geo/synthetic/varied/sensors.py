@@ -16,7 +16,7 @@ from mmsam_geo.synthetic.varied import camera
 from mmsam_geo.synthetic.varied.styles import Style
 from mmsam_geo.synthetic.world import PIXEL, Survey, World
 
-LASERS = ((1550, 1064, 532), (1550, 1064, 532), (1064, 532), (1550, 1064), (1550, 905, 532))  # nanometres
+LASERS = ((1550, 1064, 532), (1550, 1064, 532), (1550, 905, 532))  # nanometres
 BAND_SETS = (
     np.linspace(380, 1050, 48),
     np.linspace(430, 860, 32),

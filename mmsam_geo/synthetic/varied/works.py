@@ -8,7 +8,7 @@ from mmsam_geo.synthetic.varied.site import GABLED, LEAN_TO, Site
 
 def warehouses(site: Site, block: Quad) -> None:
     """Halls with skylights and plant, behind car parks or loading bays."""
-    for lot in block.lots(site.rng, site.between(30, 110), 0.3):
+    for lot in block.lots(site.rng, site.between(26, 80), 0.3):
         site.land(lot, "asphalt", "concrete", "gravel")
         apron = min(site.between(8, 20), lot.depth * 0.35)
         site.one_of(car_park, lorries)(site, lot.strip(0, apron))
