@@ -1,4 +1,4 @@
-"""A town's files."""
+"""Make a town and write its files."""
 
 import os
 import zlib
@@ -12,20 +12,21 @@ from numpy.random import Generator
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.vectors import write_buildings
-from mmsam_geo.synthetic import clouds, rasters
-from mmsam_geo.synthetic.layout import Planner, plan_town
+from mmsam_geo.synthetic import point_clouds, rasters
+from mmsam_geo.synthetic.plain import layout
+from mmsam_geo.synthetic.plain.world import PlainWorld
 from mmsam_geo.synthetic.varied import sensors as varied_sensors
 from mmsam_geo.synthetic.varied import styles
 from mmsam_geo.synthetic.varied.world import VariedWorld
-from mmsam_geo.synthetic.world import CRS, PlainWorld, World
+from mmsam_geo.synthetic.world import CRS, World
 
 SENSORS: dict[str, Callable[[World, Path, Generator], Path | list[Path]]] = {
     "rgb": rasters.rgb,
     "nir": rasters.nir,
     "dsm": rasters.dsm,
     "height": rasters.height,
-    "lidar": clouds.lidar,
-    "mslidar": clouds.mslidar,
+    "lidar": point_clouds.lidar,
+    "mslidar": point_clouds.mslidar,
     "sar": rasters.sar,
     "hsi": rasters.hsi,
 }
@@ -69,7 +70,7 @@ def make_town(
         style = styles.style_of(seed)
         world = VariedWorld(styles.plan_town(style, size, rng), size, rng, varied_sensors.draw_survey(style, rng))
     else:
-        world = PlainWorld(plan_town(Planner(size, rng), size), size, rng)
+        world = PlainWorld(layout.plan_town(size, rng), size, rng)
 
     truth = gpd.GeoDataFrame(world.plan.buildings, columns=["kind", "geometry"], crs=CRS)
     truth.insert(0, "building_id", truth.index + 1)

@@ -8,7 +8,7 @@ from rasterio.features import geometry_mask
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.synthetic import SENSORS, make_town
-from mmsam_geo.synthetic.layout import Planner, plan_town
+from mmsam_geo.synthetic.plain.layout import plan_town
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def on_and_off_roofs(town, sensor):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_footprints_are_single_polygons_that_do_not_overlap(seed):
-    kinds, footprints = zip(*plan_town(Planner(200, np.random.default_rng(seed)), 200).buildings, strict=True)
+    kinds, footprints = zip(*plan_town(200, np.random.default_rng(seed)).buildings, strict=True)
     assert {"house", "garage", "terrace", "courtyard", "warehouse", "tank"} == set(kinds)
     assert all(footprint.is_valid and footprint.geom_type == "Polygon" for footprint in footprints)
     assert shapely.union_all(footprints).area == pytest.approx(shapely.area(footprints).sum(), abs=0.5)

@@ -3,7 +3,7 @@
 from math import pi
 
 from mmsam_geo.synthetic.varied.plan import Patch, Quad, Structure, Wing
-from mmsam_geo.synthetic.varied.site import HIPPED, LEAN_TO, Site
+from mmsam_geo.synthetic.varied.site import LEAN_TO, Site
 
 # The right half of an aircraft: the distance from its nose and from its axis, as shares of its length.
 AIRCRAFT = ((0, 0), (0.08, 0.05), (0.36, 0.055), (0.58, 0.48), (0.63, 0.48), (0.55, 0.055), (0.85, 0.04), (0.96, 0.18))
@@ -134,9 +134,7 @@ def river(site: Site, block: Quad) -> None:
     for span in deck.turned().lots(site.rng, 0.5, 0):  # it ramps up from both streets
         from_street = min(abs(span.a - deck.b), abs(span.b - deck.c))
         site.put(span, site.asphalt, min(height, 0.1 + from_street * 0.4))
-    site.fence(
-        deck.strip(water.depth * 0.2, water.depth * 1.2), site.paint("concrete"), height + 0.8, 0.5, HIPPED[1::2]
-    )
+    site.fence(deck.strip(water.depth * 0.2, water.depth * 1.2), site.paint("concrete"), height + 0.8, 0.5, (1, 3))
     site.trees(block.strip(0, 4), 120)
 
 

@@ -12,7 +12,8 @@ from mmsam_geo.synthetic.varied.palettes import PALETTES, Paint, pick_paint
 from mmsam_geo.synthetic.varied.plan import Crown, Outline, Patch, Plan, Quad, Structure, Texture, Wing
 
 T = TypeVar("T")
-GABLED, HIPPED, LEAN_TO = (0, 2), (0, 1, 2, 3), (0,)
+SIDES = (0, 1, 2, 3)  # of a quad: front, right, back and left
+GABLED, HIPPED, LEAN_TO = (0, 2), SIDES, (0,)  # the sides from which each roof rises
 TEXTURES: dict[str, Texture] = {"tin": "sheets", "painted": "sheets", "cladding": "sheets", "panel": "panels"}
 
 
@@ -113,7 +114,7 @@ class Site:
         self.put(body.part(0.6, 3.2, 0.2, 1.5), "glass", 1.2)
         self.put(body.part(1.1, 2.5, 0.2, 1.5), paint, 1.5)
 
-    def fence(self, lot: Quad, paint: Paint, height: float, thickness: float, sides: Sequence[int] = HIPPED) -> None:
+    def fence(self, lot: Quad, paint: Paint, height: float, thickness: float, sides: Sequence[int] = SIDES) -> None:
         for side in sides:
             self.put(lot.turned(side).strip(0, thickness), paint, height)
 

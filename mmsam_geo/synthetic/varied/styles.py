@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-from mmsam_geo.synthetic.varied import homes, lookalikes, works
+from mmsam_geo.synthetic.varied import dense, detached, lookalikes, works
 from mmsam_geo.synthetic.varied.plan import Patch, Plan, Quad
 from mmsam_geo.synthetic.varied.site import Region, Site
 
@@ -28,13 +28,13 @@ class Style:
 
 
 OTHER_USES: dict[Use, float] = {
-    **{works.warehouses: 0.2, works.tanks: 0.1, works.farm: 0.07, homes.courtyard: 0.12, lookalikes.wood: 0.04},
+    **{works.warehouses: 0.2, works.tanks: 0.1, works.farm: 0.07, dense.courtyard: 0.12, lookalikes.wood: 0.04},
     **{lookalikes.parking: 0.12, lookalikes.depot: 0.08, lookalikes.apron: 0.05, lookalikes.sports: 0.13},
     **{lookalikes.wasteland: 0.1, lookalikes.river: 0.08},
 }
 WOODED = Style(
     Region(("lawn", "lawn", "dry grass", "leaf litter"), ("shingle",), trees=2.4, crown=5.6),
-    {homes.gardens: 6, lookalikes.wood: 0.4, homes.estate: 0.2},
+    {detached.gardens: 6, lookalikes.wood: 0.4, dense.estate: 0.2},
     block=(130, 80),
     crooked=0.12,
 )
@@ -45,21 +45,21 @@ STYLES = {
     ),
     "desert": Style(
         Region(("gravel", "gravel", "mud"), ("desert tile", "desert tile", "shingle"), 0.8, 2.6, palms=0.4),
-        {homes.subdivision: 5, lookalikes.wasteland: 0.3},
+        {detached.subdivision: 5, lookalikes.wasteland: 0.3},
         block=(120, 70),
         street=12,
         lean=0.3,
     ),
     "compounds": Style(
         Region(("mud",), ("mud", "mud", "mud", "tin", "concrete", "gravel"), 0.5, 3, palms=0.1),
-        {homes.compounds: 7, lookalikes.wasteland: 0.3},
+        {detached.compounds: 7, lookalikes.wasteland: 0.3},
         block=(90, 48),
         crooked=0.03,
         unpaved=0.85,
     ),
     "estates": Style(
         Region(("lawn", "lawn", "soil"), ("slate", "clay", "old clay", "shingle", "painted", "felt"), 1.2),
-        {homes.estate: 6, homes.informal: 0.5, homes.terraces: 0.8, works.warehouses: 0.9, works.farm: 0.3},
+        {dense.estate: 6, dense.informal: 0.5, dense.terraces: 0.8, works.warehouses: 0.9, works.farm: 0.3},
         block=(115, 90),
         street=12,
         crooked=0.03,
@@ -67,7 +67,7 @@ STYLES = {
     ),
     "informal": Style(
         Region(("laterite", "soil"), ("tin", "tin", "tin", "tin", "painted", "felt", "concrete"), 0.8, 4, palms=0.3),
-        {homes.informal: 6, homes.compounds: 1},
+        {dense.informal: 6, detached.compounds: 1},
         block=(62, 46),
         street=5.5,
         crooked=0.15,
@@ -76,7 +76,7 @@ STYLES = {
     ),
     "southern centre": Style(
         Region(("concrete", "dry grass"), ("clay",) * 7 + ("old clay",), 0.8),
-        {homes.perimeter: 9, homes.courtyard: 0.4},
+        {dense.perimeter: 9, dense.courtyard: 0.4},
         block=(56, 36),
         street=6,
         crooked=0.2,
@@ -84,7 +84,7 @@ STYLES = {
     ),
     "northern centre": Style(
         Region(("lawn", "concrete"), ("slate", "slate", "old clay", "old clay", "clay"), 1.5, 4, 0.25),
-        {homes.perimeter: 6, homes.terraces: 1.5, homes.courtyard: 0.6, lookalikes.river: 0.4},
+        {dense.perimeter: 6, dense.terraces: 1.5, dense.courtyard: 0.6, lookalikes.river: 0.4},
         block=(80, 54),
         street=11,
         crooked=0.15,
@@ -92,7 +92,7 @@ STYLES = {
     ),
     "suburb": Style(
         Region(("lawn", "lawn", "dry grass"), ("old clay", "old clay", "clay", "slate"), 1.4, 3.4, 0.15),
-        {homes.gardens: 4, homes.terraces: 1.2, homes.estate: 0.4, works.farm: 0.4},
+        {detached.gardens: 4, dense.terraces: 1.2, dense.estate: 0.4, works.farm: 0.4},
         block=(100, 62),
         crooked=0.13,
     ),

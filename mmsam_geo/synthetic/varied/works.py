@@ -1,6 +1,6 @@
 """Blocks where people work. Each function fills one block."""
 
-from mmsam_geo.synthetic.varied.homes import house
+from mmsam_geo.synthetic.varied.detached import house
 from mmsam_geo.synthetic.varied.lookalikes import car_park, lorries
 from mmsam_geo.synthetic.varied.plan import Patch, Quad
 from mmsam_geo.synthetic.varied.site import GABLED, LEAN_TO, Site

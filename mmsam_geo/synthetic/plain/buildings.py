@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from mmsam_geo.synthetic.materials import pick_colour
-from mmsam_geo.synthetic.shapes import Rectangle, Roof, Solid
+from mmsam_geo.synthetic.plain.plan import Rectangle, Roof, Solid
 
 QUARTER = np.pi / 2
 
@@ -73,47 +73,3 @@ def _roof_furniture(wing: Solid, rng: Generator) -> list[Solid]:
     side = rng.uniform(1, 1.8) if flat else rng.uniform(0.5, 0.8)
     spot = base.part(rng.uniform(-0.25, 0.25) * base.length, rng.uniform(-1, 1), side, side)
     return [Solid(spot, "felt", pick_colour("felt", rng), top)]
-
-
-def villa(site: Rectangle, rng: Generator, tile_share: float) -> list[Solid]:
-    """A spreading house of several wings within `site`, perhaps with panels on its roof and a porch."""
-    roofs: tuple[Roof, ...] = ("hipped", "gabled", "flat")
-    roof = roofs[rng.choice(3, p=[0.55, 0.3, 0.15])]
-    material = "felt" if roof == "flat" else "tile" if rng.random() < tile_share else "slate"
-    colour, eaves, pitch = pick_colour(material, rng), rng.uniform(2.5, 6), rng.uniform(0.25, 0.9)
-    core = site.part(0, 0, site.length * rng.uniform(0.7, 1), site.width * rng.uniform(0.5, 0.75))
-    wings = [Solid(core, material, colour, eaves, roof, pitch)]
-    for _ in range(rng.integers(1, 5)):
-        reach, width = site.width * rng.uniform(0.5, 0.7), core.length * rng.uniform(0.25, 0.55)
-        along, across = rng.uniform(-0.5, 0.5) * (site.length - width), rng.choice([-0.5, 0.5]) * (site.width - reach)
-        height = eaves if rng.random() < 0.6 else rng.uniform(2.3, eaves)
-        wings.append(Solid(site.part(along, across, reach, width, QUARTER), material, colour, height, roof, pitch))
-    if rng.random() < 0.4:
-        porch = core.part(rng.uniform(-2, 2), core.width / 2 + 1, core.length * rng.uniform(0.3, 0.6), 3, np.pi)
-        wings += shed(porch, rng)
-    if rng.random() < 0.2:
-        panels = core.part(rng.uniform(-1, 1), core.width / 4, core.length / 3, core.width / 3)
-        top = eaves + 0.2 + (0 if roof == "flat" else pitch * core.width * 0.42)
-        wings.append(Solid(panels, "panel", pick_colour("panel", rng), top, ribs=(1, 1.6)))
-    return wings + _roof_furniture(wings[0], rng)
-
-
-def shed(site: Rectangle, rng: Generator) -> list[Solid]:
-    material, ribs = str(rng.choice(["felt", "metal", "tile", "slate"])), (rng.choice([0, 0.6, 1]), 0)
-    roof: Roof = "gabled" if rng.random() < 0.4 else "lean-to"
-    return [Solid(site, material, pick_colour(material, rng), rng.uniform(1.9, 3), roof, rng.uniform(0, 0.3), ribs)]
-
-
-def slab(site: Rectangle, rng: Generator, eaves: float) -> list[Solid]:
-    """A flat roof behind a parapet, with plant and stair heads on it."""
-    material = str(rng.choice(["felt", "felt", "metal", "paving", "sand"]))
-    colour, parapet = pick_colour(material, rng), eaves + rng.uniform(0.1, 0.9)
-    sides = [site.part(0, side * (site.width - 0.3) / 2, site.length, 0.3) for side in (-1, 1)]
-    sides += [site.part(side * (site.length - 0.3) / 2, 0, 0.3, site.width) for side in (-1, 1)]
-    wings = [Solid(site, material, colour, eaves), *(Solid(side, material, colour * 1.1, parapet) for side in sides)]
-    for _ in range(rng.poisson(0.5 + site.length * site.width / 150)):
-        size = rng.uniform(0.7, min(3.5, site.length / 3, site.width / 3) + 0.7, 2)
-        along, across = rng.uniform(-0.45, 0.45, 2) * ((site.length, site.width) - size)
-        top = eaves + rng.uniform(0.3, 2.4)
-        wings.append(Solid(site.part(along, across, *size), "metal", pick_colour("paint", rng), top))
-    return wings

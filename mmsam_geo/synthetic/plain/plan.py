@@ -1,4 +1,4 @@
-"""The parts that the town is drawn from, in metres from its centre."""
+"""The parts that the plain town is drawn from, in metres from its centre."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,8 +7,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-Roof = Literal["flat", "gabled", "hipped", "lean-to", "round", "ragged"]
-"""The last two are also outlines: a disc, and a blob within the base."""
+Roof = Literal["flat", "gabled", "hipped", "round"]  # a round roof is a cone on a disc
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,6 @@ class Solid:
     eaves: float = 0  # metres above ground
     roof: Roof = "flat"
     pitch: float = 0  # rise over run
-    ribs: tuple[float, float] = (0, 0)  # metres between dark lines, along and across; 0 for none
 
     @property
     def polygon(self) -> shapely.Polygon:
@@ -63,7 +61,6 @@ class Tree:
     y: float
     radius: float
     height: float
-    dense: bool = False  # clipped or evergreen: a smooth crown
 
 
 @dataclass

@@ -7,18 +7,18 @@ import numpy as np
 import shapely
 from numpy.random import Generator
 
-from mmsam_geo.synthetic import buildings
-from mmsam_geo.synthetic.buildings import QUARTER
 from mmsam_geo.synthetic.materials import pick_colour
-from mmsam_geo.synthetic.shapes import Plan, Rectangle, Solid, Tree
+from mmsam_geo.synthetic.plain import buildings
+from mmsam_geo.synthetic.plain.buildings import QUARTER
+from mmsam_geo.synthetic.plain.plan import Plan, Rectangle, Solid, Tree
 
 WHITE = np.full(3, 0.85, np.float32)
 GLASS = np.array([0.12, 0.15, 0.19], np.float32)
 
 
-def plan_town(planner: "Planner", size: float) -> Plan:
+def plan_town(size: float, rng: Generator) -> Plan:
     """A town `size` metres a side. Every building lies wholly inside it."""
-    rng = planner.rng
+    planner = Planner(size, rng)
     x, y = rng.uniform(-6, 6, 2)
     centre = Rectangle(x, y, rng.uniform(58, 76), rng.uniform(50, 56), rng.uniform(0, np.pi))
     street = rng.uniform(8.5, 10.5)
@@ -57,11 +57,11 @@ class Planner:
                 self._car(block.part(along, self.rng.choice([-1, 1]) * (block.width / 2 + 2.4), 0, 0))
 
     def housing(self, block: Rectangle) -> None:
-        for row in rows(block):
+        for row in _rows(block):
             self._detached_row(row)
 
     def terraces(self, block: Rectangle) -> None:
-        row, opposite = rows(block)
+        row, opposite = _rows(block)
         depth = self.rng.uniform(8.5, 11)
         for lot in self._lots(row, 7.5):
             self._garden(lot)
@@ -168,7 +168,7 @@ class Planner:
             self.plan.buildings.append((kind, footprint))
 
 
-def rows(block: Rectangle) -> list[Rectangle]:
+def _rows(block: Rectangle) -> list[Rectangle]:
     """The two halves of a block, each turned to face its street."""
     halves = ((-1, 0), (1, np.pi))
     return [block.part(0, side * block.width / 4, block.length, block.width / 2, turn) for side, turn in halves]
