@@ -1,76 +1,89 @@
-"""Reproduce a shipped model with `mmsam-geo train`:  train_shipped.py DATA mask-free|buildings"""
+"""Train a shipped model:  train_shipped.py DATA buildings|mask-free
+
+After an interruption, the same command carries on. It uses a GPU if there is one.
+"""
 
 import argparse
-import json
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import logging
+from dataclasses import asdict
 from pathlib import Path
 
+import torch
+from shipped_data import ADAPTERS, read_samples, write_samples
+from torch import nn
+
+from mmsam_geo.cache import digest
+from mmsam_geo.models.devices import pick_device
+from mmsam_geo.models.gate import SelectiveFusionGate
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import MANIFEST, SHIPPED, WEIGHTS, find_model
-from mmsam_geo.models.tuning import WideLoRA
-from mmsam_geo.synthetic import make_town
+from mmsam_geo.training import trainer
+from mmsam_geo.training.loop import Checkpoints
+from mmsam_geo.training.samples import TrainingData
+from mmsam_geo.training.settings import Settings
 
 HERAULT = {"beziers-north": 20, "beziers-south": 16, "herault-farmland": 7, "herault-quarry": 4}
-SOURCES = "--rgb rgb.tif --rgb rgb --height height.tif --lidar *.laz --no-align"
-RECIPES = {
-    "mask-free": (HERAULT, 3, 9, "--boxes boxes.gpkg --steps 1000"),
-    "buildings": (
-        HERAULT | {"banepa": 18},
-        32,
-        35,
-        "--masks buildings.gpkg --complete --tuning lora-all --batch 16 --memory 8 --steps 2260",
-    ),
-}
-"""The real scenes with their weights, the number of synthetic towns and their weight together, and the options."""
-TOWN_SIDE = 350
-STOCK_SHARE = 0.25
+"""The scenes of `mask-free`, and how often each is drawn."""
 
 
-def synthetic_scene(folder: Path) -> Path:
-    """The town whose seed is the folder's name. Three in four have LiDAR, and the rest a raster of heights."""
-    seed = int(folder.name)
-    if not (folder / "buildings.gpkg").exists():
-        make_town(folder, seed, TOWN_SIDE, ("rgb", "lidar" if seed % 4 else "height"), varied=True)
-    return folder
+def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
+    write_samples(arguments.data, arguments.work / "samples")
+    samples = read_samples(arguments.work / "samples", arguments.without)
+    colours = {sensor: torch.eye(a.bands)[[band % a.bands for band in range(3)]] for sensor, a in ADAPTERS.items()}
+    data = TrainingData(samples, [], colours, has_masks=True, general=True)
+    settings = Settings(arguments.minutes, arguments.steps, arguments.seed, batch=arguments.batch)
+    spec = find_model(arguments.start)
+    torch.manual_seed(settings.seed)
+    network = Network(spec)
+    for sensor, adapter in ADAPTERS.items():
+        if spec.adapters.get(sensor) != adapter:
+            network.add_adapter(sensor, adapter, colours[sensor])
+    if set(spec.adapters) != set(ADAPTERS):  # In new gates, every sensor's logit may read every hidden unit.
+        network.gates = nn.ModuleList(SelectiveFusionGate(c, len(ADAPTERS)) for c in network.stock.channels)
+        for gate in network.gates:
+            gate.inheritance.data.fill_(1)
+    checkpoints = Checkpoints(arguments.work, digest(spec.fingerprint(), settings, trainer.fingerprint(data)))
+    _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds)
+    output.mkdir(parents=True, exist_ok=True)
+    record = {"from": spec.name, "masks": True, "without": arguments.without, **asdict(settings)}
+    network.save(output, record | {"steps": sum(steps.values())})
 
 
-def blend_with_stock(folder: Path) -> None:
-    """Take the adapters and the decoder part of the way back to stock SAM, which carries over better to new places."""
-    network = Network(find_model(folder))
-    stock = Network(find_model(network.spec.backbone))
-    for tuned, original in zip(network.decoder.parameters(), stock.decoder.parameters(), strict=True):
-        tuned.lerp_(original, STOCK_SHARE)
-    for layer in network.modules():
-        if isinstance(layer, WideLoRA):
-            layer.up.mul_(1 - STOCK_SHARE)
-    network.save(folder, json.loads((folder / MANIFEST).read_bytes())["training"] | {"stock_share": STOCK_SHARE})
+def train_mask_free(arguments: argparse.Namespace, output: Path) -> None:
+    import mmsam_geo
+
+    weights = {arguments.data / "scenes" / name: w for name, w in HERAULT.items() if name not in arguments.without}
+    mmsam_geo.train(
+        [{"rgb": scene / "rgb.tif", "height": scene / "height.tif"} for scene in weights],
+        output,
+        [scene / "boxes.gpkg" for scene in weights],
+        weights=list(weights.values()),
+        model=arguments.start,
+        steps=arguments.steps or 1000,
+        align=False,
+        overwrite=True,
+    )
+    for path in output.glob("report.*") if not arguments.into else ():  # The picture shows data that is not ours.
+        path.unlink()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `mmsam-geo train`.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds scenes/")
-    parser.add_argument("model", choices=RECIPES)
+    parser.add_argument("model", choices=("buildings", "mask-free"))
+    parser.add_argument("--start", default="sam2.1-tiny", metavar="NAME|FOLDER", help="the model to continue from")
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
-    parser.add_argument("--into", type=Path, help="write here, not into the package")
-    arguments, extra = parser.parse_known_args()
-    real, count, synthetic, options = RECIPES[arguments.model]
-    output = arguments.into or SHIPPED / arguments.model
-    with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor() as pool:
-        weights = {arguments.data / "scenes" / name: w for name, w in real.items() if name not in arguments.without}
-        towns = pool.map(synthetic_scene, [Path(temporary, str(101 + number)) for number in range(count)])
-        weights |= dict.fromkeys(towns, synthetic / count)
-        command = [sys.executable, "-m", "mmsam_geo", "train", "--model=sam2.1-tiny", "-o", output, "--overwrite"]
-        command += [f"--scene={scene}" for scene in weights] + [f"--weight={weight}" for weight in weights.values()]
-        subprocess.run([*command, *SOURCES.split(), *options.split(), *extra], check=True)
-    if arguments.model == "buildings":
-        blend_with_stock(output)
-    if not arguments.into:  # The report's picture shows the data, which is not ours to ship.
-        for path in output.iterdir():
-            if path.name not in (MANIFEST, WEIGHTS):
-                path.unlink()
+    parser.add_argument("--into", type=Path, help=f"write {MANIFEST} and {WEIGHTS} here, not into the package")
+    parser.add_argument("--work", type=Path, default=Path("build/training"), help="for samples and checkpoints")
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("mmsam_geo.training").setLevel(logging.DEBUG)
+    train = train_buildings if arguments.model == "buildings" else train_mask_free
+    train(arguments, arguments.into or SHIPPED / arguments.model)
 
 
 if __name__ == "__main__":

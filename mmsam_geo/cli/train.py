@@ -18,7 +18,7 @@ _OPTIONS = {
     "seed": click.option("--seed", default=0, show_default=True),
     "recipe": click.option("--recipe", type=click.Choice(RECIPES), default=RECIPES[0], show_default=True),
     "tuning": click.option(
-        "--tuning", type=click.Choice(TUNINGS), default=TUNINGS[0], show_default=True, help="For new adapters."
+        "--tuning", type=click.Choice(TUNINGS), help="For new adapters.  [default: the closest adapter's, or lora]"
     ),
     "loss": click.option(
         "--loss", type=click.Choice(EMBEDDING_LOSSES), default="l2", show_default=True, help="On embeddings."
@@ -40,7 +40,12 @@ def training_options(command: Command) -> Command:
 
 
 def echo_trained(trained: "TrainedModel") -> None:
-    click.echo(f"{trained.report}\nWrote {trained.folder}")
+    click.echo(trained.report)
+    if not trained.improved:
+        raise click.ClickException(
+            f"Nothing usable was learnt. {trained.folder} holds the starting model and the report."
+        )
+    click.echo(f"Wrote {trained.folder}")
 
 
 def _train_dataset(dataset: str, **options: Any) -> None:
@@ -63,7 +68,8 @@ def _train_dataset(dataset: str, **options: Any) -> None:
 @click.option("--weight", "weights", multiple=True, type=float, help="How often to draw a --scene; one for each.")
 @click.option("--boxes", metavar="FILE", help="Any footprint layer; only its bounds are used.  [default: proposed]")
 @click.option("--masks", metavar="FILE", help="Correct outlines. The decoder and the detector learn from them too.")
-@click.option("--complete", is_flag=True, help="The masks hold every building in the scene.")
+@click.option("--complete", is_flag=True, help="The masks hold every building in the scene, or in --area.")
+@click.option("--area", metavar="FILE", help="With --complete, the polygons within which the masks are complete.")
 @click.option("--dataset", metavar="NAME=FOLDER", help="A data set such as mfnet or potsdam, in place of sources.")
 @click.option("--supervised", is_flag=True, help="Learn from the data set's masks, not only from their boxes.")
 @side_option
@@ -75,7 +81,9 @@ def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple
     scenes: Any = sources
     if folders:
         scenes = _within(folders, sources)
-        options |= {name: [str(f / options[name]) for f in folders] for name in ("boxes", "masks") if options[name]}
+        options |= {
+            name: [str(f / options[name]) for f in folders] for name in ("boxes", "masks", "area") if options[name]
+        }
     echo_trained(train(scenes, **options, **scene_options))
 
 

@@ -59,12 +59,6 @@ class SelectiveFusionGate(nn.Module):
         weighted = [level * weights[:, i : i + 1].to(level.dtype) for i, level in enumerate(features)]
         return sum(weighted[1:], weighted[0]), weights, logits
 
-    def freeze_all_but(self, slots: Sequence[int]) -> None:
-        """Let training change only what is private to the sensors in `slots`."""
-        self.inheritance.requires_grad_().register_hook(torch.zeros_like)
-        for parameter, mask in self.private_to(slots).items():
-            parameter.requires_grad_().register_hook(mask.mul)
-
     @torch.no_grad()
     def widened(self) -> "SelectiveFusionGate":
         """A gate with one more slot, which fuses the present sensors exactly as this one does."""
@@ -91,4 +85,5 @@ class SelectiveFusionGate(nn.Module):
             self.recency: units[:, None] | own,
             self.output.weight: own[:, None, None, None],  # type: ignore[dict-item]
             self.output.bias: own,  # type: ignore[dict-item]
+            self.inheritance: own[:1] & False,
         }

@@ -1,6 +1,6 @@
 """A whole model: an encoder per sensor, the gates, the decoder and the detector."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -51,17 +51,12 @@ class Network(nn.Module):
                 widened or [SelectiveFusionGate(channels, 2) for channels in self.stock.channels]
             )
 
-    def keep_only(self, sensors: Collection[str]) -> None:
-        """Drop the other sensors' adapters, and start the gates afresh. RGB always stays."""
-        kept = [sensor for sensor in self.spec.sensors if sensor in sensors or sensor == "rgb"]
-        self.encoders = nn.ModuleList(map(self.encoder, kept))
-        self.gates = nn.ModuleList(
-            SelectiveFusionGate(channels, len(kept)) for channels in self.stock.channels if len(kept) > 1
-        )
-        adapters = {sensor: adapter for sensor, adapter in self.spec.adapters.items() if sensor in kept}
-        self.spec = replace(self.spec, adapters=adapters, finds=tuple(s for s in self.spec.finds if s in sensors))
+    def copy_adapter(self, sensor: str, original: str) -> None:
+        """Give a sensor an adapter that starts as another sensor's."""
+        self.add_adapter(sensor, replace(self.spec.adapters[original], common_bands=False))
+        self.encoder(sensor).load_state_dict(self.encoder(original).state_dict())
 
-    def encoder(self, sensor: str) -> nn.Module:
+    def encoder(self, sensor: str) -> Any:
         return self.encoders[self.spec.sensors.index(sensor)]
 
     def takes(self, sensor: str, bands: int) -> bool:

@@ -1,4 +1,4 @@
-"""From the detector's map to one box per building."""
+"""From the detector's map to one box per building. No torch is needed."""
 
 from dataclasses import dataclass
 
@@ -21,20 +21,23 @@ class Proposal:
     confidence: float
 
 
-def propose(logits: NDArray[np.float32]) -> list[Proposal]:
-    """`logits` is the detector's (2, height, width). Each core takes the building's pixels that are nearest to it."""
+def instances(logits: NDArray[np.float32]) -> NDArray[np.int32]:
+    """A map of ids from the detector's logits, (2, height, width). Each core takes the building nearest to it."""
     building, core = logits
     cores, _ = ndimage.label(core > 0)
     cores[np.bincount(cores.ravel())[cores] < MIN_CORE] = 0
     if not cores.any():
-        return []
+        return cores
     distance, nearest = ndimage.distance_transform_edt(cores == 0, return_indices=True)
-    owners = np.where((building > 0) & (distance <= CORE_REACH), cores[tuple(nearest)], 0)
-    proposals = []
+    return np.where((building > 0) & (distance <= CORE_REACH), cores[tuple(nearest)], 0)
+
+
+def propose(logits: NDArray[np.float32]) -> list[Proposal]:
+    owners, proposals = instances(logits), []
     for label, span in enumerate(ndimage.find_objects(owners), 1):
         if span:
             rows, columns = span
             box = np.array([columns.start, rows.start, columns.stop, rows.stop], np.float64) * LOGIT
-            probability = 1 / (1 + np.exp(-building[span][owners[span] == label]))
+            probability = 1 / (1 + np.exp(-logits[0][span][owners[span] == label]))
             proposals.append(Proposal(box, float(probability.mean())))
     return proposals

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError, refused
+from mmsam_geo.models.bands import common_bands
 from mmsam_geo.models.stock import STOCK, local_copy
 
 FORMAT = 2
@@ -65,6 +66,11 @@ class ModelSpec:
     @property
     def is_sam1(self) -> bool:
         return self.backbone.startswith("sam-vit")
+
+    def band_mixing(self, sensor: str, bands: Sequence[str]) -> NDArray[np.float32] | None:
+        """The matrix that takes a source's bands, given by name, to those of the sensor's adapter, if it needs one."""
+        adapter = self.adapters.get(sensor)
+        return common_bands(sensor, bands) if adapter and adapter.common_bands else None
 
     def fingerprint(self) -> str:
         """Changes whenever the model could give another result."""

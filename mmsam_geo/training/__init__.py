@@ -1,1 +1,1 @@
-"""Training on tensors. Only the readers in `datasets` import a GIS library."""
+"""Training: samples, recipes and the loop. Only `api` and `datasets` import a GIS library."""

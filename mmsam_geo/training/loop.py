@@ -1,25 +1,55 @@
 """The optimisation loop: a budget of steps or of time, a cosine schedule, and checkpoints."""
 
+import json
 import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from mmsam_geo.models.devices import mixed_precision
 from mmsam_geo.models.network import Network
 from mmsam_geo.progress import progress
-from mmsam_geo.training import workers
-from mmsam_geo.training.checkpoint import Checkpoints
+from mmsam_geo.training import distributed
 
 logger = logging.getLogger(__name__)
-CHECKPOINT_SECONDS = 20
+CHECKPOINT_SECONDS = 30
 MIN_RATE = 1e-5
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The state of an unfinished run, from which the same command carries on."""
+
+    folder: Path
+    key: str
+    """A digest of the data, the starting model and the settings. Files with another key are ignored."""
+
+    def write(self, name: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        if distributed.rank() == 0:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            draft = self.folder / f"{name}.draft"
+            content = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+            draft.write_bytes(save(content, {"key": self.key, "facts": json.dumps(facts)}))
+            draft.replace(self.folder / f"{name}.checkpoint")
+
+    def read(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        try:
+            with safe_open(self.folder / f"{name}.checkpoint", "pt") as file:
+                if file.metadata().get("key") != self.key:
+                    return None
+                names = file.keys()
+                return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["facts"])
+        except (FileNotFoundError, SafetensorError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -35,6 +65,8 @@ class Phase:
     warm_up: float = 0.0
     clip: float = math.inf
     weight_decay: float = 0.0
+    only: Mapping[nn.Parameter, Tensor] = field(default_factory=dict)
+    """For parameters of which only some entries may change, a mask of those."""
 
 
 def optimise(network: Network, phase: Phase, steps: float, seconds: float, checkpoints: Checkpoints) -> int:
@@ -52,8 +84,10 @@ def optimise(network: Network, phase: Phase, steps: float, seconds: float, check
             if not (finished := share >= 1):
                 advance(100 * (share - shown))
                 _schedule(optimiser, phase, shown := share)
-                _step(optimiser, phase, parameters, step)
-                step, spent = step + 1, workers.highest(time.monotonic() - began)
+                loss = _step(optimiser, phase, parameters, step)
+                if step % 100 == 0:
+                    logger.debug("%s, step %d, %.0f s: the loss is %.3f.", phase.name, step, spent, loss)
+                step, spent = step + 1, distributed.highest(time.monotonic() - began)
             if finished or spent - saved > CHECKPOINT_SECONDS:
                 _save(network, optimiser, phase, checkpoints, {"step": step, "spent": spent, "finished": finished})
                 saved = spent
@@ -67,19 +101,27 @@ def _schedule(optimiser: torch.optim.Optimizer, phase: Phase, share: float) -> N
         group["lr"] = warmth * (MIN_RATE + (peak - MIN_RATE) * (1 + math.cos(math.pi * share)) / 2)
 
 
-def _step(optimiser: torch.optim.Optimizer, phase: Phase, parameters: list[nn.Parameter], step: int) -> None:
-    losses = phase.losses(step)
+def _step(optimiser: torch.optim.Optimizer, phase: Phase, parameters: list[nn.Parameter], step: int) -> Tensor:
+    losses, device = phase.losses(step), parameters[0].device
+    total = torch.zeros((), device=device)
     while True:
-        with mixed_precision(parameters[0].device):
+        with mixed_precision(device):
             loss = next(losses, None)
         if loss is None:
             break
+        total += loss.detach()
         if loss.requires_grad:
             loss.backward()
-    workers.average_gradients(parameters)
-    if nn.utils.clip_grad_norm_(parameters, phase.clip).isfinite():
-        optimiser.step()
+    distributed.average_gradients(parameters)
+    kept = {parameter: parameter.detach().clone() for parameter in phase.only}
+    # The fused optimiser skips a step whose gradients are not finite, without making the processor wait for a GPU.
+    broken = ~nn.utils.clip_grad_norm_(parameters, phase.clip).isfinite()
+    optimiser.found_inf = broken.float().to(device)  # type: ignore[attr-defined]
+    optimiser.step()
     optimiser.zero_grad()
+    for parameter, mask in phase.only.items():
+        parameter.data = torch.where(mask, parameter.data, kept[parameter])
+    return total
 
 
 def _save(

@@ -5,23 +5,28 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from torch import nn
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.models.heads import Detector
+from mmsam_geo.models.heads import Detector, Refiner
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
-from mmsam_geo.training.lessons import Course
+from mmsam_geo.training.assess import assess
+from mmsam_geo.training.batches import CropDataset
 from mmsam_geo.training.loop import Phase
-from mmsam_geo.training.samples import TrainingData
+from mmsam_geo.training.objective import Objective
+from mmsam_geo.training.samples import Sample, TrainingData
 from mmsam_geo.training.settings import Settings
-from mmsam_geo.training.tutor import Tutor
 
 logger = logging.getLogger(__name__)
-RGB_FAVOURS = (2.5, 0.4)
-"""RGB's starting logit in the finer gates and in the coarsest: another sensor tells what, more than where."""
-TUNING_RATE, WIDE_TUNING_RATE, PATCH_RATE = 3e-3, 8e-4, 5e-4
-GATE_RATE, DECODER_RATE, DETECTOR_RATE = 1e-3, 1e-4, 2e-3
+RGB_LOGITS = (2.5, 0.4)
+"""RGB's starting logit in the finer gates and in the coarsest. A photo mostly has the sharpest edges, while another
+sensor helps most with the coarse features, which say what is a building."""
+TUNING_RATE, WIDE_TUNING_RATE, PATCH_RATE, NECK_RATE = 3e-3, 8e-4, 5e-4, 1e-3
+GATE_RATE, DECODER_RATE, HEAD_RATE = 6e-4, 6e-5, 8e-4
+WEIGHT_DECAY = 0.03
+"""Of a general model. It draws the adapters back towards stock SAM, which carries over better to new places."""
 
 Rates = list[tuple[list[nn.Parameter], float]]
 
@@ -35,48 +40,93 @@ def check(spec: ModelSpec, sensors: Collection[str], masks: bool) -> None:
 
 def prepare(network: Network, data: TrainingData, settings: Settings) -> list[str]:
     """Add what the data can teach, and return the sensors whose adapters will be trained."""
-    taught = [sensor for sensor in data.false_colour if sensor != "rgb" or data.has_masks]
-    if data.has_masks and (absent := [sensor for sensor in network.spec.sensors[1:] if sensor not in taught]):
-        logger.warning("The new model leaves out %s: this data cannot fit it to the new decoder.", " and ".join(absent))
-        network.keep_only(taught)
-    fresh = not network.gates
+    taught, fresh = _sensors_to_teach(network, data), not network.gates
     for sensor in taught:
         mixing, adapter = data.false_colour[sensor], network.spec.adapters.get(sensor)
-        if not adapter or adapter.bands != mixing.shape[1]:
-            network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning), mixing)
+        if adapter and adapter.bands == mixing.shape[1]:
+            continue
+        if original := None if settings.tuning or sensor == "rgb" else _closest_adapter(network, data, sensor):
+            logger.info("%s starts from the adapter for %s, which reads it better than SAM does.", sensor, original)
+            network.copy_adapter(sensor, original)
+        else:
+            network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning or "lora"), mixing)
     if fresh and not data.has_masks and "rgb" in data.false_colour:
         for gate in network.gates:
-            gate.output.bias.data[0] = RGB_FAVOURS[gate is network.gates[-1]]
-    network.spec = replace(network.spec, tuned_decoder=network.spec.tuned_decoder or data.has_masks)
+            gate.output.bias.data[0] = RGB_LOGITS[gate is network.gates[-1]]
+    if data.has_masks and not _absent(network, data):
+        network.decoder.refiner = network.decoder.refiner or Refiner()
+        network.spec = replace(network.spec, tuned_decoder=True, refines=True)
+    if data.has_masks and (data.complete or network.spec.finds):
+        network.detector = network.detector or Detector(network.stock.channels)
+        learnt = [sensor for sensor in taught if data.complete or sensor in network.spec.finds]
+        network.spec = replace(network.spec, finds=tuple(dict.fromkeys([*network.spec.finds, *learnt])))
     return taught
 
 
 def phases(network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> list[Phase]:
     def phase(name: str, rates: Rates, share: float, fusing: bool = True) -> Phase:
-        losses = partial(tutor.losses, Course(network, data, settings, fusing))
-        return Phase(name, _scaled(rates, settings.batch**0.3), losses, share, warm_up=0.04, clip=1.0)
+        losses = partial(objective.losses, CropDataset(network, data, taught, settings, fusing))
+        rates = _scaled([rate for rate in rates if rate[0]], settings.batch**0.25)
+        decay = WEIGHT_DECAY if data.general else 0.0
+        return Phase(name, rates, losses, share, warm_up=0.04, clip=1.0, weight_decay=decay)
 
-    tutor = Tutor(network, data, taught, settings)
-    adapters = {sensor: _adapter_rates(network, sensor, data.false_colour[sensor].shape[1]) for sensor in taught}
-    others = [rate for sensor, rates in adapters.items() if sensor != "rgb" for rate in rates]
+    objective = Objective(network, data, settings)
+    adapters = [rate for sensor in taught for rate in _adapter_rates(network, sensor)]
     gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
     if not data.has_masks:
-        transfer = phase("UCMT", others, 0.3 if gates else 1.0, fusing=False)
-        return [transfer, phase("WMMF", [*others, *gates], 0.7)] if gates else [transfer]
-    heads = [(list(network.decoder.parameters()), DECODER_RATE)]
-    if data.complete or tutor.guide:
-        network.detector = network.detector or Detector(network.stock.channels).to(network.device)
-        heads.append((list(network.detector.parameters()), DETECTOR_RATE))
-    network.spec = replace(network.spec, finds=tuple(taught) if len(heads) > 1 else ())
-    return [phase("Tuning", [*_scaled([*adapters.get("rgb", []), *others], 0.5), *gates, *heads], 1.0)]
+        transfer = phase("UCMT", adapters, 0.3 if gates else 1.0, fusing=False)
+        return [transfer, phase("WMMF", [*adapters, *gates], 0.7)] if gates else [transfer]
+    # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
+    heads: Rates = []
+    if not _absent(network, data) and network.decoder.refiner:
+        refiner = list(network.decoder.refiner.parameters())
+        fixed = {*refiner, *network.decoder.mask_embed.parameters()}
+        heads += [([p for p in network.decoder.parameters() if p not in fixed], DECODER_RATE), (refiner, HEAD_RATE)]
+    if network.detector and network.spec.finds and set(network.spec.finds) <= set(taught):
+        heads.append((list(network.detector.parameters()), HEAD_RATE))
+    return [phase("Tuning", [*_scaled(adapters, 0.5), *gates, *heads], 1.0)]
+
+
+def _absent(network: Network, data: TrainingData) -> set[str]:
+    return set(network.spec.adapters) - set(data.false_colour)
+
+
+def _sensors_to_teach(network: Network, data: TrainingData) -> list[str]:
+    """With masks, all. With none, those that the model knows least, so that the others stay as they are."""
+    if data.has_masks:
+        return list(data.false_colour)
+    others = [sensor for sensor in data.false_colour if sensor != "rgb"]
+    new = [sensor for sensor in others if not network.takes(sensor, data.false_colour[sensor].shape[1])]
+    return new or [sensor for sensor in others if network.spec.adapters[sensor].common_bands] or others
+
+
+def _closest_adapter(network: Network, data: TrainingData, sensor: str) -> str | None:
+    """The adapter, if any, that outlines a few training samples of a new sensor better than its false colour does."""
+    bands = data.false_colour[sensor].shape[1]
+    candidates = [name for name, adapter in network.spec.adapters.items() if adapter.bands == bands and name != "rgb"]
+    if not candidates:
+        return None
+    samples = [data.train[index] for index in range(min(len(data.train), 16))]
+    samples = sorted((s for s in samples if sensor in s.images), key=lambda sample: -len(sample.boxes))[:2]
+
+    def score(name: str) -> float:
+        renamed = [Sample({name: s.images[sensor]}, {name: s.valid[sensor]}, s.boxes, s.ids) for s in samples]
+        return float(np.mean(assess(network, renamed, data.false_colour).ious.get(name) or 0))
+
+    best = max([sensor, *candidates], key=score)
+    return None if best == sensor else best
 
 
 def _scaled(rates: Rates, factor: float) -> Rates:
     return [(parameters, rate * factor) for parameters, rate in rates]
 
 
-def _adapter_rates(network: Network, sensor: str, bands: int) -> Rates:
-    patches, tuning = network.adapter_parameters(sensor)
-    wide = network.spec.adapters[sensor].tuning == "lora-all"
-    # Adam moves every weight alike, and neighbouring bands are alike, so their steps add up.
-    return [(patches, PATCH_RATE / bands), (tuning, WIDE_TUNING_RATE if wide else TUNING_RATE)]
+def _adapter_rates(network: Network, sensor: str) -> Rates:
+    (patches, tuning), adapter = network.adapter_parameters(sensor), network.spec.adapters[sensor]
+    neck = network.encoder(sensor).neck
+    return [
+        # Adam moves every weight alike, and neighbouring bands are alike, so their steps add up.
+        (patches, PATCH_RATE / adapter.bands),
+        (tuning, WIDE_TUNING_RATE if adapter.tuning == "lora-all" else TUNING_RATE),
+        (list(neck.parameters()) if neck else [], NECK_RATE),
+    ]

@@ -12,15 +12,26 @@ OUTLINE = (255, 224, 0)
 PANEL = 512
 
 
-def summary(result: Result, data: TrainingData) -> str:
-    truth = "your masks" if data.has_masks else "the starting model's zoomed-in outlines"
-    width = max(map(len, ["sensors", *result.after.scores]))
-    lines = [f"Mean IoU on held-out ground, against {truth}:", f"  {'sensors':{width}}  before  after"]
-    for name, score in result.after.scores.items():
-        before = f"{result.before.scores[name]:.1f}" if name in result.before.scores else "-"
-        lines.append(f"  {name:{width}}  {before:>6}  {score:5.1f}")
+def summary(result: Result) -> str:
+    truth = "your masks" if result.has_masks else "the starting model's zoomed-in outlines"
+    before, after = result.before.scores, result.after.scores
+    width = max(map(len, ["sensors", *after]))
+    lines = [
+        f"Scores on {buildings(result)} held-out buildings, against {truth}:",
+        f"  {'sensors':{width}}  before  after    gain",
+    ]
+    for name, score in after.items():
+        start, gain = (f"{before[name]:.1f}", f"{score - before[name]:+.1f}") if name in before else ("-", "")
+        margin = f" ± {result.margin(name):.1f}" if name in result.before.ious else ""
+        lines.append(f"  {name:{width}}  {start:>6}  {score:5.1f}  {gain:>6}{margin}")
+    lines.append("With boxes a score is the mean IoU, and its gain lies within the ± 19 times in 20.")
     lines.append("Steps: " + ", ".join(f"{phase} {count}" for phase, count in result.steps.items()))
     return "\n".join(lines)
+
+
+def buildings(result: Result) -> int:
+    """How many held-out buildings were scored."""
+    return max(map(len, result.after.ious.values()))
 
 
 def panels(result: Result, data: TrainingData) -> dict[str, Image.Image]:

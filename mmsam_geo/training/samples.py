@@ -9,26 +9,36 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 UNKNOWN = -1
+"""The id of ground that nobody has labelled."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A square of aligned pixels, with a side that is a multiple of 32."""
+    """Aligned pixels of one place. A sample that is encoded whole is a square with a side that is a multiple of 32."""
 
     images: dict[str, Tensor]
-    """By sensor, (bands, side, side) in about 0..1, and 0 where void."""
+    """By sensor, (bands, height, width) in about 0..1, and 0 where void."""
     valid: dict[str, Tensor]
-    """By sensor, (side, side) booleans."""
+    """By sensor, (height, width) booleans."""
     boxes: NDArray[np.float64]
     """(n, 4): x0, y0, x1, y1 in pixels."""
     ids: Tensor | None = None
-    """(side, side) int16: i + 1 on the object of box i, higher numbers on other objects, 0 on none, or UNKNOWN."""
+    """(height, width) int16: i + 1 on the object of box i, higher numbers on other objects, 0 on none, or UNKNOWN."""
     weight: float = 1.0
     """How often to draw it, relative to the others."""
+    separation: float = 1.0
+    """How far its labels can teach where one building ends and the next begins: 0 if they merge neighbours."""
+    lidar: bool = False
+    """Whether its heights have sheer walls, which say better than a photo where a footprint lies."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = next(iter(self.valid.values())).shape
+        return rows, columns
 
     @property
     def side(self) -> int:
-        return next(iter(self.valid.values())).shape[-1]
+        return max(self.shape)
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class TrainingData:
     """Whether the samples' `ids` are the user's outlines."""
     complete: bool = True
     """Whether those are all the objects that there are to find."""
+    general: bool = False
+    """Whether the model is meant for any place and camera, which takes much stronger augmentation."""
 
 
 def sample_bytes(side: int, bands: Iterable[int]) -> int:
@@ -48,8 +60,8 @@ def sample_bytes(side: int, bands: Iterable[int]) -> int:
 
 
 @dataclass(frozen=True)
-class Views:
-    """A batch of crops that hold the same sensors."""
+class CropBatch:
+    """Squares of one size that hold the same sensors."""
 
     images: dict[str, Tensor]
     """(batch, bands, side, side) float32."""
@@ -57,21 +69,13 @@ class Views:
     """(batch, 1, side, side) float32."""
     ids: Tensor
     """(batch, side, side)."""
-    spoilt: frozenset[str] = frozenset()
-    """Sensors that were hidden in part on purpose, and cannot be expected to outline alone."""
 
-    def to(self, device: torch.device) -> "Views":
+    def to(self, device: torch.device) -> "CropBatch":
         images, valid = ({s: t.to(device) for s, t in group.items()} for group in (self.images, self.valid))
-        return Views(images, valid, self.ids.to(device), self.spoilt)
+        return CropBatch(images, valid, self.ids.to(device))
 
 
-def whole(sample: Sample) -> Views:
-    ids = torch.zeros(sample.side, sample.side, dtype=torch.int16) if sample.ids is None else sample.ids
+def whole(sample: Sample) -> CropBatch:
+    ids = torch.zeros(sample.shape, dtype=torch.int16) if sample.ids is None else sample.ids
     images = {sensor: image[None].float() for sensor, image in sample.images.items()}
-    return Views(images, {sensor: valid[None, None].float() for sensor, valid in sample.valid.items()}, ids[None])
-
-
-def stack(views: Sequence[Views]) -> Views:
-    images = {sensor: torch.cat([view.images[sensor] for view in views]) for sensor in views[0].images}
-    valid = {sensor: torch.cat([view.valid[sensor] for view in views]) for sensor in views[0].valid}
-    return Views(images, valid, torch.cat([view.ids for view in views]), views[0].spoilt)
+    return CropBatch(images, {sensor: valid[None, None].float() for sensor, valid in sample.valid.items()}, ids[None])

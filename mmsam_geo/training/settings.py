@@ -19,15 +19,20 @@ class Settings:
     """A budget of steps, with which a seed gives the same model every time."""
     seed: int = 0
     recipe: str = "quick"
-    tuning: str = "lora"
+    tuning: str | None = None
+    """For new adapters. By default a new sensor starts from the model's most fitting adapter, or gets LoRA."""
     loss: str = "l2"
     batch: int = 1
     """How many times the usual pixels and prompts a step of the quick recipe takes. A GPU is best used by 8 or more."""
-    memory: float = 2.5
+    memory: float = 1.0
     """Gigabytes of samples. From larger scenes, tiles are drawn at random."""
 
     def __post_init__(self) -> None:
-        for value, allowed in ((self.recipe, RECIPES), (self.tuning, TUNINGS), (self.loss, EMBEDDING_LOSSES)):
+        for value, allowed in (
+            (self.recipe, RECIPES),
+            (self.tuning or TUNINGS[0], TUNINGS),
+            (self.loss, EMBEDDING_LOSSES),
+        ):
             if value not in allowed:
                 raise InputError(f"{value}: not known. Choose one of {', '.join(allowed)}.")
         if self.seed < 0 or not all(budget is None or 0 < budget < 1e9 for budget in (self.minutes, self.steps)):

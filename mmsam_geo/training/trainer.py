@@ -1,13 +1,15 @@
-"""A whole run: label, train, and keep the result only if it is better on held-out ground."""
+"""A whole run: label, train, and judge the result on held-out ground."""
 
 import math
 import time
 import zlib
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from mmsam_geo.cache import digest
@@ -15,20 +17,21 @@ from mmsam_geo.models.devices import mixed_precision, pick_device
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.progress import progress
-from mmsam_geo.training import paper_recipe, quick_recipe, workers
-from mmsam_geo.training.assess import SEARCH, Assessment, assess
-from mmsam_geo.training.checkpoint import Checkpoints
-from mmsam_geo.training.loop import optimise
+from mmsam_geo.training import distributed, paper_recipe, quick_recipe
+from mmsam_geo.training.assess import SEARCH_F1, SEARCH_IOU, Assessment, assess
+from mmsam_geo.training.loop import Checkpoints, optimise
+from mmsam_geo.training.pseudo_labels import pseudo_labelled, with_clear_ground
 from mmsam_geo.training.samples import Sample, TrainingData
 from mmsam_geo.training.settings import Settings
-from mmsam_geo.training.teacher import label
 
 RECIPES = {"quick": quick_recipe, "paper": paper_recipe}
 LABELLING_SHARE = 0.25
 """The most of the time budget that pseudo-labels may take."""
-MAX_HELD_OUT_BOXES = 40
-NOISE, SEARCH_NOISE = 1.0, 3.0
-"""Points by which a score with boxes, and the score with no prompts, may fall while the mean with boxes rises."""
+MAX_HELD_OUT_BOXES = 60
+TOLERANCE = 0.5
+"""Points of IoU. A score has plainly fallen if it has by more than this, beyond its margin of error."""
+SILENCE = 12.0
+"""Taken from a sensor's logit in the gates, this leaves it no weight wherever another sensor has data."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,28 @@ class Result:
     example: Sample
     """The held-out sample that the assessments show."""
     steps: dict[str, int]
+    has_masks: bool
+
+    def margin(self, name: str) -> float:
+        """Two standard errors of the gain in a mean IoU, from each building's own gain."""
+        gains = np.subtract(self.after.ious[name], self.before.ious[name])
+        return 200 * float(gains.std(ddof=1)) / math.sqrt(len(gains)) if len(gains) > 1 else math.inf
+
+    @property
+    def gains(self) -> dict[str, float]:
+        after = self.after.scores
+        return {name: after[name] - score for name, score in self.before.scores.items() if name in after}
+
+    def has_fallen(self, name: str) -> bool:
+        return self.gains[name] + self.margin(name) < -TOLERANCE
 
     @property
     def improved(self) -> bool:
-        gains = {
-            name: self.after.scores[name] - score
-            for name, score in self.before.scores.items()
-            if name in self.after.scores
-        }
-        search = gains.pop(SEARCH, 0)
-        return bool(gains) and sum(gains.values()) >= 0 and min(gains.values()) >= -NOISE and search >= -SEARCH_NOISE
+        """With masks, whether the scores rose on the whole. With none, whether the taught sensors or the fusion did."""
+        boxed = [name for name in self.gains if name not in (SEARCH_IOU, SEARCH_F1)]
+        if self.has_masks:
+            return sum(self.gains.values()) > 0 and not all(map(self.has_fallen, boxed))
+        return any(self.gains[name] > 0 for name in boxed)
 
 
 def check(spec: ModelSpec, sensors: Collection[str], masks: bool, settings: Settings) -> None:
@@ -57,44 +72,54 @@ def check(spec: ModelSpec, sensors: Collection[str], masks: bool, settings: Sett
     RECIPES[settings.recipe].check(spec, sensors, masks)
 
 
-def train(spec: ModelSpec, data: TrainingData, settings: Settings, folder: Path, spent: float = 0) -> Result:
-    """Train from the model `spec`. `folder` takes the checkpoints, and `spent` seconds of the budget are gone."""
-    check(spec, data.false_colour, data.has_masks, settings)
-    began, device, recipe = time.monotonic() - spent, pick_device(), RECIPES[settings.recipe]
+def train(spec: ModelSpec, folds: Sequence[TrainingData], settings: Settings, folder: Path, spent: float = 0) -> Result:
+    """Train from the model `spec`. `folder` takes the checkpoints, and `spent` seconds of the budget are gone.
+
+    Each fold holds out other ground, and gets an equal share of the budget. The result has the mean of their weights,
+    and their held-out scores together.
+    """
+    check(spec, folds[0].false_colour, folds[0].has_masks, settings)
+    device, results = pick_device(), []
+    steps = settings.steps and math.ceil(settings.steps / len(folds))
+    with distributed.joined(device):
+        for number, data in enumerate(folds):
+            checkpoints = Checkpoints(folder / str(number), digest(spec.fingerprint(), settings, fingerprint(data)))
+            seconds = max(settings.seconds - spent, settings.seconds / 2) / len(folds)
+            results.append(
+                _train_fold(Network(spec).to(device), data, replace(settings, steps=steps), checkpoints, seconds)
+            )
+    first, *others = results
+    snapshots = [result.network.snapshot() for result in results]
+    first.network.restore({name: torch.stack([s[name] for s in snapshots]).mean(0) for name in snapshots[0]})
+    return replace(
+        first,
+        before=sum((result.before for result in others), first.before),
+        after=sum((result.after for result in others), first.after),
+        steps=dict(sum((Counter(result.steps) for result in results), Counter())),
+    )
+
+
+def fit(
+    network: Network, data: TrainingData, settings: Settings, checkpoints: Checkpoints, seconds: float
+) -> tuple[list[str], dict[str, int]]:
+    """Run the recipe on labelled data. Returns the sensors that were taught, and the steps of each phase."""
+    recipe, device, had_gates = RECIPES[settings.recipe], network.device, bool(network.gates)
     torch.manual_seed(settings.seed)
-    network = Network(spec).to(device)
-    checkpoints = Checkpoints(folder, digest(spec.fingerprint(), settings, _fingerprint(data)))
-    with workers.joined(device):
-        with mixed_precision(device):
-            data = _labelled(network, data, settings, checkpoints)
-            assessing = time.monotonic()
-            before = assess(network, data)
-        needed = 2 * time.monotonic() - began - assessing  # So far, and for the assessment at the end.
-        seconds = _budget(max(settings.seconds - workers.highest(needed), settings.seconds / 4), checkpoints)
-        taught = recipe.prepare(network.cpu(), data, settings)
-        network.to(device)
-        if set(network.spec.sensors[1:]) - set(data.false_colour):  # How absent sensors fuse must stay as it is.
-            for gate in network.gates:
-                gate.freeze_all_but(
-                    [network.spec.sensors.index(sensor) for sensor in data.false_colour if sensor != "rgb"]
-                )
-        phases, steps = recipe.phases(network.requires_grad_(False), data, taught, settings), {}
-        for phase in phases:
-            budget = (settings.steps or math.inf) * phase.share, seconds * phase.share
-            steps[phase.name] = optimise(network, phase, *budget, checkpoints)
-    with mixed_precision(device):
-        return Result(network, before, assess(network, data, before), data.held_out[0], steps)
+    taught = recipe.prepare(network.cpu(), data, settings)
+    network.to(device).requires_grad_(False)
+    only = {}
+    if had_gates and (not data.has_masks or set(network.spec.sensors) - set(data.false_colour)):
+        # How the other sensors fuse without these must stay exactly as it is.
+        slots = [network.spec.sensors.index(sensor) for sensor in taught or data.false_colour if sensor != "rgb"]
+        only = {parameter: mask for gate in network.gates for parameter, mask in gate.private_to(slots).items()}
+    steps = {}
+    for phase in recipe.phases(network, data, taught, settings):
+        budget = (settings.steps or math.inf) * phase.share, seconds * phase.share
+        steps[phase.name] = optimise(network, replace(phase, only=only), *budget, checkpoints)
+    return taught, steps
 
 
-def _budget(seconds: float, checkpoints: Checkpoints) -> float:
-    """The seconds for the phases. A resumed run keeps those that it began with."""
-    if saved := checkpoints.read("budget"):
-        return saved[1]["seconds"]
-    checkpoints.write("budget", {}, {"seconds": seconds})
-    return seconds
-
-
-def _fingerprint(data: TrainingData) -> list[object]:
+def fingerprint(data: TrainingData) -> list[object]:
     """Sums that any change to the pixels, boxes or masks alters. Of a lazy data set, a few samples are read."""
     samples = data.train if isinstance(data.train, list) else [data.train[0], data.train[len(data.train) - 1]]
     tensors = [t for s in [*samples, *data.held_out] for t in (*s.images.values(), s.ids) if t is not None]
@@ -105,21 +130,58 @@ def _fingerprint(data: TrainingData) -> list[object]:
     ]
 
 
-def _labelled(network: Network, data: TrainingData, settings: Settings, checkpoints: Checkpoints) -> TrainingData:
-    """With no masks, the data with pseudo-labels on as many boxes as time allows. The paper's recipe makes its own."""
+def _train_fold(
+    network: Network, data: TrainingData, settings: Settings, checkpoints: Checkpoints, seconds: float
+) -> Result:
+    def assessed() -> Assessment:
+        with mixed_precision(network.device):
+            return assess(network, data.held_out, data.false_colour, data.has_masks)
+
+    began = time.monotonic()
+    with mixed_precision(network.device):
+        data = _labelled(network, data, settings, checkpoints, began + LABELLING_SHARE * seconds)
+    assessing = time.monotonic()
+    before = assessed()
+    needed = 2 * time.monotonic() - began - assessing  # So far, and for the assessment at the end.
+    seconds = _budget(max(seconds - distributed.highest(needed), seconds / 2), checkpoints)
+    taught, steps = fit(network, data, settings, checkpoints, seconds)
+    result = Result(network, before, assessed(), data.held_out[0], steps, data.has_masks)
+    fusion = "+".join(data.false_colour)
+    if not data.has_masks and 0 < len(taught) < len(data.false_colour) and result.has_fallen(fusion):
+        for gate in network.gates:  # The adapter may still serve alone, and where the other sensors are void.
+            gate.output.bias.data[[network.spec.sensors.index(sensor) for sensor in taught]] -= SILENCE
+        return replace(result, after=assessed())
+    return result
+
+
+def _budget(seconds: float, checkpoints: Checkpoints) -> float:
+    """The seconds for the phases. A resumed run keeps those that it began with."""
+    if saved := checkpoints.read("budget"):
+        return saved[1]["seconds"]
+    checkpoints.write("budget", {}, {"seconds": seconds})
+    return seconds
+
+
+def _labelled(
+    network: Network, data: TrainingData, settings: Settings, checkpoints: Checkpoints, deadline: float
+) -> TrainingData:
+    """The data with the labels that the starting model can add before the deadline."""
     if data.has_masks:
-        return data
+        if data.complete or not set(data.false_colour) <= set(network.spec.finds):
+            return data
+        held_out = [with_clear_ground(network, sample) for sample in data.held_out]
+        samples = [with_clear_ground(network, s) if time.monotonic() < deadline else s for s in data.train]
+        return replace(data, train=samples, held_out=held_out)
     each = math.ceil(MAX_HELD_OUT_BOXES / len(data.held_out))
     held_out = [replace(sample, boxes=sample.boxes[:each]) for sample in data.held_out]
-    deadline = time.monotonic() + LABELLING_SHARE * settings.seconds
     data = replace(data, held_out=_label(network, held_out, data, math.inf, checkpoints, "held-out"))
-    if settings.recipe == "paper":
+    if settings.recipe == "paper":  # It makes its own pseudo-labels, step by step.
         return data
-    samples = data.train
-    if settings.steps and isinstance(samples, list):  # More boxes than the steps can visit would be wasted.
-        counts = accumulate((len(sample.boxes) for sample in samples), initial=0)
-        samples = [sample for sample, count in zip(samples, counts, strict=False) if count < 4 * settings.steps]
-    return replace(data, train=_label(network, samples, data, deadline, checkpoints, "training"))
+    chosen = data.train
+    if settings.steps and isinstance(chosen, list):  # More boxes than the steps can visit would be wasted.
+        counts = accumulate((len(sample.boxes) for sample in chosen), initial=0)
+        chosen = [sample for sample, count in zip(chosen, counts, strict=False) if count < 4 * settings.steps]
+    return replace(data, train=_label(network, chosen, data, deadline, checkpoints, "training"))
 
 
 def _label(
@@ -130,17 +192,18 @@ def _label(
     checkpoints: Checkpoints,
     name: str,
 ) -> list[Sample]:
+    def late() -> bool:
+        return distributed.highest(time.monotonic() - deadline) > 0
+
     if saved := checkpoints.read(name):
         ids, counts = saved[0], saved[1]["counts"]
         return [replace(samples[i], ids=ids[str(i)], boxes=samples[i].boxes[:n]) for i, n in enumerate(counts)]
     done: list[Sample] = []
     with progress(f"Labelling the {name} boxes", len(samples), "tiles") as advance:
         for sample in samples:
-            done.append(
-                label(network, sample, data.false_colour, lambda: workers.highest(time.monotonic() - deadline) > 0)
-            )
+            done.append(pseudo_labelled(network, sample, data.false_colour, late))
             advance()
-            if workers.highest(time.monotonic() - deadline) > 0 and any(len(s.boxes) for s in done):
+            if late() and any(len(s.boxes) for s in done):
                 break
     ids = {str(index): sample.ids for index, sample in enumerate(done) if sample.ids is not None}
     checkpoints.write(name, ids, {"counts": [len(sample.boxes) for sample in done]})

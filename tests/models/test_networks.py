@@ -111,14 +111,15 @@ def test_adding_and_training_a_sensor_leaves_the_others_fusion_as_it_was():
     gate, features = trained_gate(2)
     before, *_ = gate([0, 1], features[:2], torch.ones(1, 2, 6, 6))
     wider = gate.widened()
-    wider.freeze_all_but([2])
+    for parameter, mask in wider.private_to([2]).items():
+        parameter.register_hook(mask.mul)
     optimiser = torch.optim.Adam(wider.parameters(), 0.01)
     for _ in range(20):
-        fused, weights, _ = wider([0, 2], features[::2], torch.ones(1, 2, 6, 6))
+        fused, weights, _ = wider([0, 1, 2], features, torch.ones(1, 3, 6, 6))
         (fused - features[2]).square().mean().backward()
         optimiser.step()
         optimiser.zero_grad()
-    assert weights[:, 1].mean() > 0.8
+    assert weights[:, 2].mean() > 0.8
     torch.testing.assert_close(wider([0, 1], features[:2], torch.ones(1, 2, 6, 6))[0], before)
 
 

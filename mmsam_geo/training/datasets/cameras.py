@@ -48,6 +48,7 @@ def freiburg(folder: Path, split: Split) -> list[Entry]:
             Entry(str(rgb), partial(_freiburg, rgb, _beside(rgb, "fl_ir_aligned"), _beside(rgb, "fl_rgb_labels")))
             # Only the day has labels, so it comes last, to be held out.
             for rgb in sorted(folder.glob("train/*/*/fl_rgb/fl_rgb_*.png"), key=_labelled_last)
+            if _beside(rgb, "fl_ir_aligned").exists()  # The thermal camera dropped some frames.
         ]
     entries = []
     for time in ("day", "night"):

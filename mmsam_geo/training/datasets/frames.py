@@ -8,20 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.frames.colours import colour_bands, normalised
 from mmsam_geo.frames.dataset import Dataset, Entry
-from mmsam_geo.frames.frame import Frame, Shape, nearest, resized
-from mmsam_geo.pixels import Pixels
+from mmsam_geo.frames.frame import SIDE, Frame, fitted, fitted_boxes, nearest, to_square
 from mmsam_geo.training.samples import UNKNOWN, Sample, TrainingData, sample_bytes
 from mmsam_geo.training.settings import Settings
 
 logger = logging.getLogger(__name__)
-SIDE = 1024
-"""As in SAM, a frame's longer side is scaled to this."""
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.05, 8
 FRAMES_PER_STEP = 4
 
@@ -82,25 +77,10 @@ def to_sample(frame: Frame, side: int, masks: bool = False) -> Sample:
     squares = {sensor: to_square(normalised(frame, sensor), shape, side) for sensor in frame.pixels}
     ids = None
     if masks and frame.truth:
-        ids = _padded(torch.from_numpy(nearest(frame.truth.ids, shape)).short(), side, UNKNOWN)
-    images = {sensor: image.half() for sensor, (image, _) in squares.items()}
-    return Sample(images, {sensor: valid for sensor, (_, valid) in squares.items()}, fitted_boxes(frame, side), ids)
-
-
-def fitted(shape: Shape, side: int) -> Shape:
-    if side < 64 or side > SIDE or side % 32:
-        raise InputError(f"{side}: not a side to work at. Give a multiple of 32, from 64 to {SIDE}.")
-    return max(1, round(shape[0] * side / max(shape))), max(1, round(shape[1] * side / max(shape)))
-
-
-def fitted_boxes(frame: Frame, side: int) -> np.ndarray:
-    return frame.boxes * np.tile(np.divide(fitted(frame.shape, side), frame.shape)[::-1], 2)
-
-
-def to_square(pixels: Pixels, shape: Shape, side: int) -> tuple[Tensor, Tensor]:
-    pixels = resized(pixels, shape)
-    return _padded(torch.from_numpy(pixels.values), side, 0), _padded(torch.from_numpy(pixels.valid), side, 0)
-
-
-def _padded(image: Tensor, side: int, value: int) -> Tensor:
-    return functional.pad(image, (0, side - image.shape[-1], 0, side - image.shape[-2]), value=value)
+        padding = [(0, side - length) for length in shape]
+        ids = torch.from_numpy(
+            np.pad(nearest(frame.truth.ids, shape).astype(np.int16), padding, constant_values=UNKNOWN)
+        )
+    images = {sensor: torch.from_numpy(pixels.values).half() for sensor, pixels in squares.items()}
+    valid = {sensor: torch.from_numpy(pixels.valid) for sensor, pixels in squares.items()}
+    return Sample(images, valid, fitted_boxes(frame, side), ids)

@@ -1,4 +1,4 @@
-"""Pseudo-labels: the starting model's own outlines, taken with more care than a single pass can afford."""
+"""Pseudo-labels: the starting model's own outlines, from zoomed and turned views of each box."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,8 +12,8 @@ from torch.nn import functional
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.training.crops import crop
-from mmsam_geo.training.forward import decode, encode, enlarge
-from mmsam_geo.training.samples import UNKNOWN, Sample
+from mmsam_geo.training.forward import decode, encode, enlarge, fuse
+from mmsam_geo.training.samples import UNKNOWN, Sample, whole
 
 SIDE, FILL, MAX_ZOOM = 224, 0.6, 4.0
 """Each box is outlined on its own crop, which it fills to this share."""
@@ -21,11 +21,14 @@ TEMPERATURE = 0.05
 """A sensor whose predicted IoU is lower by this much gets 1/e of the weight."""
 FALSE_COLOUR_DOUBT = 0.08
 """SAM overrates its outlines on false colour by about this much."""
+CLEAR_LOGIT = -3.0
 
 
 @torch.no_grad()
-def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], late: Callable[[], bool]) -> Sample:
-    """The sample with an outline for each box, or for the first few if it gets late."""
+def pseudo_labelled(
+    network: Network, sample: Sample, false_colour: Mapping[str, Tensor], late: Callable[[], bool]
+) -> Sample:
+    """The sample with an outline for each box, or for only the first few once `late` says that time is up."""
     ids = torch.where(torch.stack(list(sample.valid.values())).any(0), 0, UNKNOWN).short()
     areas = torch.full(ids.shape, torch.inf)
     for index, box in enumerate(sample.boxes):
@@ -39,24 +42,37 @@ def label(network: Network, sample: Sample, false_colour: Mapping[str, Tensor], 
     return replace(sample, ids=ids)
 
 
+@torch.no_grad()
+def with_clear_ground(network: Network, sample: Sample) -> Sample:
+    """The sample, in which unlabelled ground counts as free of buildings where the starting detector is sure of it."""
+    assert network.detector and sample.ids is not None  # nosec B101
+    crops = whole(sample).to(network.device)
+    features = {sensor: network.encoder(sensor)(image) for sensor, image in crops.images.items()}
+    logits = enlarge(network.detector(fuse(network, features, crops, list(features)))[:, 0].float(), sample.side)
+    clear = (logits[0].cpu() < CLEAR_LOGIT) & torch.stack(list(sample.valid.values())).all(0)
+    return replace(sample, ids=torch.where(clear & (sample.ids == UNKNOWN), 0, sample.ids))
+
+
 def _outline(network: Network, sample: Sample, box: NDArray[np.float64], false_colour: Mapping[str, Tensor]) -> Tensor:
     """Logits on the pixels of the box: a mean over sensors and over turns, in which the surer sensor counts more."""
     size = box[2:] - box[:2]
     step = max(size.max() / (FILL * SIDE), 1 / MAX_ZOOM)
-    views = crop(sample, (box[:2] + box[2:]) / 2, np.eye(2) * step, SIDE).to(network.device)
+    crops = crop(sample, (box[:2] + box[2:]) / 2, np.eye(2) * step, SIDE).to(network.device)
     prompt = Prompt(np.concatenate([SIDE - size / step, SIDE + size / step]) / 2)
     x0, y0 = np.round(prompt.anchor[:2]).clip(max=SIDE / 2 - 1).astype(int)
     x1, y1 = SIDE - x0, SIDE - y0
     maps, scores = [], []
-    for sensor, image in views.images.items():
+    for sensor, image in crops.images.items():
         features = encode(network, sensor, torch.cat([image, image.flip(2, 3)]), false_colour)
         [(batch, logits, score)] = decode(network, features, [prompt, prompt], [0, 1])
         upright, turned = both = torch.zeros(2, SIDE, SIDE, device=image.device)
-        for window, own in zip(batch.cut(list(both), SIDE // CELL), enlarge(logits[:, 0]), strict=True):
+        for window, own in zip(
+            batch.cut(list(both), SIDE // CELL), enlarge(logits[:, 0], batch.side * CELL), strict=True
+        ):
             window.copy_(own)
         maps.append((upright + turned.flip(0, 1))[y0:y1, x0:x1] / 2)
         doubt = 0 if network.takes(sensor, image.shape[1]) else FALSE_COLOUR_DOUBT
-        scores.append((score[:, 0].mean() - doubt) * views.valid[sensor][0, 0, y0:y1, x0:x1].mean())
+        scores.append((score[:, 0].mean() - doubt) * crops.valid[sensor][0, 0, y0:y1, x0:x1].mean())
     weights = (torch.stack(scores) / TEMPERATURE).softmax(0)
     mean = (torch.stack(maps) * weights[:, None, None]).sum(0)
     return functional.interpolate(mean[None, None], size[::-1].astype(int).tolist(), mode="bilinear")[0, 0].cpu()
