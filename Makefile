@@ -1,13 +1,19 @@
 BASE_PYTHON ?= python3
 PYTHON := .venv/bin/python
 
-.PHONY: demo test lint weights
+# Arguments for pytest. Each of its processes runs whole files, so that their fixtures are built once.
+TESTS ?= --numprocesses 2 --dist loadfile
 
-demo: .venv/installed
+.PHONY: demo test test-quick lint graphs weights wine
+
+demo: .venv/core-installed
 	$(PYTHON) -m mmsam_geo demo --overwrite
 
 test: .venv/installed
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest $(TESTS)
+
+test-quick: .venv/installed
+	$(PYTHON) -m pytest $(TESTS) -m "not slow"
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -16,14 +22,24 @@ lint: .venv/installed
 	.venv/bin/lint-imports
 	.venv/bin/bandit --quiet --recursive mmsam_geo qgis_plugin/mmsam_qgis
 
+# After any change to what the network computes.
+graphs: .venv/installed
+	$(PYTHON) -m mmsam_geo.inference.cpu.tracing
+
 # Needs the real scenes: see docs/model.md.
 weights: .venv/installed
 	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" mask-free
 	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" buildings
 
-.venv/installed: pyproject.toml
-	test -x $(PYTHON) || $(BASE_PYTHON) -m venv .venv
-	$(PYTHON) -m pip install --quiet --editable ".[dev]"
+$(PYTHON):
+	$(BASE_PYTHON) -m venv .venv
+
+.venv/core-installed: pyproject.toml | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --editable .
 	touch $@
+
+.venv/installed: pyproject.toml | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/core-installed
 
 include qgis_plugin/plugin.mk

@@ -1,29 +1,56 @@
 """The choice of runtime, and the parts that a job runs on it."""
 
+import logging
 import os
-import platform
+import runpy
 import shutil
 from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
+from mmsam_geo.extras import is_installed, pip_line, require
 from mmsam_geo.inference.disk_cache import with_embedding_cache
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.models.spec import ModelSpec
+
+logger = logging.getLogger(__name__)
 
 
 def open_runtime(spec: ModelSpec) -> Runtime:
     """torch on a GPU, else compiled graphs. torch takes seconds to import, so it is asked only if a GPU is likely."""
     asked = os.environ.get("MMSAM_GEO_DEVICE")
-    likely = shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    if (asked or likely) and asked != "cpu":
+    if asked != "cpu" and (asked or _cuda_is_likely()):
+        require("gpu", f"MMSAM_GEO_DEVICE={asked}")
         from mmsam_geo.models.devices import pick_device
 
         if (device := pick_device()).type != "cpu":
             from mmsam_geo.inference.torch_runtime import TorchRuntime
 
             return TorchRuntime(spec, device)
-    from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
+        _say_why_idle("PyTorch finds no card that it can use. Check the driver with nvidia-smi")
+    from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 
     return with_embedding_cache(OpenVinoRuntime(spec))  # a GPU encodes a tile about as fast as a disk stores it
+
+
+def _cuda_is_likely() -> bool:
+    """Whether there are NVIDIA's driver and a torch that was built for it."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    torch = find_spec("torch")
+    if not (torch and torch.origin and is_installed("gpu")):
+        _say_why_idle(f"it needs PyTorch. Run: {pip_line('gpu')}")
+        return False
+    if not runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]:  # which does not import torch
+        _say_why_idle("this PyTorch is built for the CPU only. Install its CUDA build, as pytorch.org describes")
+        return False
+    return True
+
+
+@cache
+def _say_why_idle(cause: str) -> None:
+    logger.info("The NVIDIA card is not used: %s. (MMSAM_GEO_DEVICE=cpu hides this.)", cause)
 
 
 def outlining_parts(encoders: Sequence[str], sizes: Iterable[int]) -> list[Subgraph]:

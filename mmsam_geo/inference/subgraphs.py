@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 
@@ -12,14 +13,24 @@ class Subgraph:
     """A piece of the network that runs as one graph. Feature levels go in and come out as float16.
 
     - encode: one sensor's image of `size` pixels a side -> its levels
-    - fuse: validity, then each sensor's levels -> the fused levels, then the sensors' weights
-    - decode: windows of the levels, points, labels, origins -> logits, scores
+    - fuse: validity, which sensors are newest, then each sensor's levels -> the fused levels, then the sensors' weights
+    - decode: windows of the levels, points, labels, origins, the logits to correct or zeros -> logits, scores
     - detect: the levels -> the detector's logits
     """
 
     kind: Literal["encode", "fuse", "decode", "detect"]
     sensors: tuple[str, ...] = ()
     size: int = 0
+
+
+def completed(part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
+    """The inputs, with zeros for `newest` and `previous` where they were left out."""
+    if part.kind == "fuse" and inputs[1].ndim != 2:
+        return [inputs[0], np.zeros(inputs[0].shape[:2], np.float32), *inputs[1:]]
+    if part.kind == "decode" and inputs[-1].ndim == 2:
+        batch, _, rows, columns = inputs[-4].shape
+        return [*inputs, np.zeros((batch, 1, 4 * rows, 4 * columns), np.float32)]
+    return list(inputs)
 
 
 class Interrupted(Exception):
@@ -37,7 +48,7 @@ class Runtime(Protocol):
         """Changes whenever the same inputs could give other outputs."""
 
     def prepare(self, parts: Iterable[Subgraph]) -> None:
-        """Name the parts that will run. Compiling them beforehand takes far less memory."""
+        """Name the parts that will run. Compiling them together is quicker than one by one."""
 
     def load(self, part: Subgraph) -> object:
         """Get the part ready now, rather than at its first run."""

@@ -1,10 +1,14 @@
-"""The network in torch, for CUDA and MPS. One thread owns the device, and tiles that wait for it run as a batch."""
+"""The network in torch, for CUDA and MPS.
 
-import logging
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+One thread owns the device. A GPU spends most of a small run in starting its kernels, so runs of one shape that wait for
+it, from any tile, go as one batch.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,77 +16,97 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmsam_geo.cache import digest
-from mmsam_geo.inference.graphs import Graph
-from mmsam_geo.inference.subgraphs import Subgraph
-from mmsam_geo.models.devices import mixed_precision
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.graphs import run_subgraph
+from mmsam_geo.inference.subgraphs import Subgraph, completed
+from mmsam_geo.models.devices import is_out_of_memory, mixed_precision
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import ModelSpec
 
-logger = logging.getLogger(__name__)
-BATCH = 4
-CAPTURE_AFTER = 50
-"""Full batches that a part runs before it is captured as a CUDA graph, which only a long job repays."""
+TILES = 4
+"""In a batch."""
+DECODED_CELLS = 8192
+"""In a batch of prompts. It is padded to this, so that each size of window has one shape, and CUDA plans it once."""
+
+
+class _Run(NamedTuple):
+    inputs: Sequence[NDArray]
+    result: Future[list[NDArray]]
 
 
 class TorchRuntime:
-    tiles_in_hand = 2 * BATCH
+    tiles_in_hand = 3 * TILES
     decoded_together: int | None = None
 
     def __init__(self, spec: ModelSpec, device: torch.device) -> None:
         self._network, self._device = Network(spec).to(device), device
         self.fingerprint = digest(spec.fingerprint(), torch.__version__, device)
         self._owner = ThreadPoolExecutor(1)
-        self._waiting: dict[Subgraph, deque[tuple[Sequence[NDArray], Future[list[NDArray]]]]] = defaultdict(deque)
-        self._full_batches: Counter[Subgraph] = Counter()
-        self._captured: dict[Subgraph, Callable[..., list[Tensor]]] = {}
+        self._waiting: dict[object, deque[_Run]] = defaultdict(deque)
+        self._shrunk = 1
+        """Batches are this many times smaller, since the device's memory ran out."""
 
     def prepare(self, parts: Iterable[Subgraph]) -> None:
         """torch compiles nothing beforehand."""
 
-    def load(self, part: Subgraph) -> Graph:
-        return Graph(self._network, part)
+    def load(self, part: Subgraph) -> Network:
+        return self._network
 
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
-        if part.kind != "encode" or self._network.spec.is_sam1:  # SAM 1's attention takes gigabytes for each tile.
-            return self._owner.submit(self._compute, part, self.load(part), inputs).result()
-        result: Future[list[NDArray]] = Future()
-        self._waiting[part].append((inputs, result))
-        self._owner.submit(self._encode_waiting, part)
-        return result.result()
+        run = _Run(completed(part, inputs), Future())
+        queue = self._waiting[part, *(array.shape[1:] for array in run.inputs)]
+        queue.append(run)
+        self._owner.submit(self._serve, part, queue)
+        return run.result.result()
 
     def interrupt(self, thread: int) -> None:
         """A tile is too quick on a GPU to be worth abandoning."""
 
-    def _encode_waiting(self, part: Subgraph) -> None:
-        queue = self._waiting[part]
-        if not (batch := [queue.popleft() for _ in range(min(BATCH, len(queue)))]):
+    def _serve(self, part: Subgraph, queue: deque[_Run]) -> None:
+        if not (runs := [queue.popleft() for _ in range(len(queue))]):
             return
-        images = [image for (image,), _ in batch]
         try:
-            try:
-                levels = self._encode(part, np.concatenate(images))
-            except torch.OutOfMemoryError:
-                levels = list(map(np.concatenate, zip(*(self._encode(part, image) for image in images), strict=True)))
-            for index, (_, result) in enumerate(batch):
-                result.set_result([level[index : index + 1] for level in levels])
+            inputs = [np.concatenate(arrays) for arrays in zip(*(run.inputs for run in runs), strict=True)]
+            outputs = self._in_batches(part, inputs)
         except Exception as error:
-            for _, result in batch:
-                result.set_exception(error)
+            for run in runs:
+                run.result.set_exception(error)
+            return
+        ends = np.cumsum([len(run.inputs[0]) for run in runs])[:-1]
+        for run, *own in zip(runs, *(np.split(output, ends) for output in outputs), strict=True):
+            run.result.set_result([array.copy() for array in own])  # A view would keep the whole batch in memory.
 
-    def _encode(self, part: Subgraph, images: NDArray) -> list[NDArray]:
-        if len(images) == BATCH:
-            self._full_batches[part] += 1
-            if self._full_batches[part] == CAPTURE_AFTER:
-                self._captured[part] = torch.compile(self.load(part), backend="cudagraphs", dynamic=False)
+    def _in_batches(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
+        while True:
+            size = self._batch_size(part, inputs)
             try:
-                if part in self._captured:
-                    return self._compute(part, self._captured[part], [images])
-            except RuntimeError as error:  # Capture needs more memory, and not every driver supports it.
-                logger.debug("Running without a captured graph: %s", error)
-                del self._captured[part]
-        return self._compute(part, self.load(part), [images])
+                starts = range(0, len(inputs[0]), size)
+                results = [self._compute(part, [array[i : i + size] for array in inputs], size) for i in starts]
+                return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if size == 1:
+                    raise InputError(
+                        f"{self._network.spec.name}: the GPU's memory is full. Close other programs that use it, "
+                        "or set MMSAM_GEO_DEVICE=cpu."
+                    ) from error
+                self._shrunk *= 2
 
-    def _compute(self, part: Subgraph, graph: Callable[..., list[Tensor]], inputs: Sequence[NDArray]) -> list[NDArray]:
-        with torch.no_grad(), nullcontext() if part.kind == "decode" else mixed_precision(self._device):
-            outputs = graph(*(torch.tensor(array, device=self._device) for array in inputs))
-            return [output.cpu().numpy() for output in outputs]
+    def _batch_size(self, part: Subgraph, inputs: Sequence[NDArray]) -> int:
+        if part.kind == "decode":
+            rows, columns = inputs[len(self._network.stock.channels) - 1].shape[2:]
+            return max(1, DECODED_CELLS // (rows * columns * self._shrunk))
+        return 1 if self._network.spec.is_sam1 else max(1, TILES // self._shrunk)  # SAM 1 takes gigabytes a tile.
+
+    def _compute(self, part: Subgraph, inputs: Sequence[NDArray], size: int) -> list[NDArray]:
+        count, decoding = len(inputs[0]), part.kind == "decode"
+        with torch.no_grad(), nullcontext() if decoding else mixed_precision(self._device):
+            tensors = [torch.from_numpy(array).to(self._device) for array in inputs]
+            if decoding:
+                tensors = [_padded(tensor, size) for tensor in tensors]
+            return [output[:count].cpu().numpy() for output in run_subgraph(self._network, part, tensors)]
+
+
+def _padded(tensor: Tensor, size: int) -> Tensor:
+    return torch.cat([tensor, tensor.new_zeros(size - len(tensor), *tensor.shape[1:])])

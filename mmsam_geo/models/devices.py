@@ -11,9 +11,12 @@ logger = logging.getLogger(__name__)
 
 
 def pick_device() -> torch.device:
-    """MMSAM_GEO_DEVICE, else the best that is present and works. Under torchrun each process takes its own GPU."""
+    """MMSAM_GEO_DEVICE, else CUDA if it works, else the CPU. Under torchrun each process takes its own GPU.
+
+    Apple's MPS has never been run, so it is used only when it is asked for.
+    """
     asked = os.environ.get("MMSAM_GEO_DEVICE")
-    name = asked or ("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+    name = asked or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
         torch.ones(1, device=device).sum().item()
@@ -35,3 +38,10 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a GPU's memory is full. MPS says so only in the text of a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and "out of memory" in str(error)
+    )

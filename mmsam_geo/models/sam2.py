@@ -24,6 +24,8 @@ def load_sam2(folder: Path) -> tuple[Encoder, Decoder]:
 
 
 class Sam2Encoder(Encoder):
+    """It holds SAM's tensors as the download has them, so that a traced graph can be filled from that file."""
+
     channels = (32, 64, 256)
 
     def __init__(self, sam: Any) -> None:
@@ -33,10 +35,22 @@ class Sam2Encoder(Encoder):
         for block in self.blocks:
             old = block.attn
             block.attn = Attention(old.qkv, old.proj, old.num_attention_heads, old.query_stride)
-        self.positions = nn.Buffer(hiera._get_pos_embed((256, 256)).detach())
-        self.no_memory = nn.Buffer(sam.no_memory_embedding.detach().view(1, -1, 1, 1))
-        fine = _chain(neck[3], sam.mask_decoder.conv_s0), _chain(neck[2], sam.mask_decoder.conv_s1)
+        self.positions, self.window_positions = hiera.pos_embed, hiera.pos_embed_window
+        # Bicubic enlargement to the 256 tokens a side that SAM was trained on, as a matrix to apply along each axis.
+        side = self.positions.shape[-1]
+        self.enlargement = nn.Buffer(functional.interpolate(torch.eye(side)[None, None], (256, side), mode="bicubic"))
+        self.no_memory = nn.Parameter(sam.no_memory_embedding.view(1, -1, 1, 1))
+        fine = _Chain(neck[3], sam.mask_decoder.conv_s0), _Chain(neck[2], sam.mask_decoder.conv_s1)
         self.laterals = nn.ModuleList([*fine, neck[1], neck[0]])
+
+    def embed(self, image: Tensor, corner: Corner) -> Tensor:
+        tokens = self.patches(image)
+        (height, width), window = tokens.shape[2:], self.window_positions.shape[-1]
+        column, row = (pixels // self.patches.stride[0] for pixels in corner)
+        rows, columns = self.enlargement[:, :, row : row + height], self.enlargement[:, :, column : column + width]
+        smooth = rows @ self.positions @ columns.transpose(2, 3)
+        positions = smooth + self.window_positions.repeat(1, 1, height // window, width // window)
+        return (tokens + positions).permute(0, 2, 3, 1)
 
     def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         tokens = self.embed(image, corner)
@@ -49,15 +63,17 @@ class Sam2Encoder(Encoder):
         return [fine, middle, coarse + functional.interpolate(top, scale_factor=2.0) + self.no_memory]
 
 
-@torch.no_grad()
-def _chain(first: Any, second: Any) -> nn.Conv2d:
+class _Chain(nn.Module):
     """Two 1 x 1 convolutions as one, which skips a 256-channel map at the finest resolutions."""
-    both = nn.Conv2d(first.in_channels, second.out_channels, 1)
-    weight = second.weight.flatten(1) @ first.weight.flatten(1)
-    both.load_state_dict(
-        {"weight": weight[..., None, None], "bias": second.weight.flatten(1) @ first.bias + second.bias}
-    )
-    return both
+
+    def __init__(self, first: Any, second: Any) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, features: Tensor) -> Tensor:
+        outer = self.second.weight.flatten(1)
+        weight, bias = outer @ self.first.weight.flatten(1), (outer * self.first.bias).sum(1) + self.second.bias
+        return functional.conv2d(features, weight[..., None, None], bias)
 
 
 class Sam2Decoder(Decoder):

@@ -6,8 +6,8 @@ import pytest
 import xxhash
 
 from mmsam_geo import InputError, cache
+from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 from mmsam_geo.inference.disk_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
-from mmsam_geo.inference.openvino_runtime import OpenVinoRuntime
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import find_model
 

@@ -1,0 +1,103 @@
+"""Subgraphs compiled for this processor, kept in the cache, and run from any thread."""
+
+import mmap
+import shutil
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+import xxhash
+from numpy.typing import NDArray
+
+from mmsam_geo.cache import cached_folder, digest
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.cpu.compiler import Compiler, definition
+from mmsam_geo.inference.cpu.precision import pick_precision
+from mmsam_geo.inference.subgraphs import Interrupted, Subgraph, completed
+from mmsam_geo.models.spec import ModelSpec
+
+GRAPHS, MAX_BYTES = "graphs", 2 * 10**9
+
+
+class OpenVinoRuntime:
+    tiles_in_hand = 2
+    decoded_together: int | None = 4
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._core, self._precision, weights = openvino.Core(), pick_precision(), spec.fingerprint()
+        self._compiler = partial(Compiler, spec, weights, self._precision)
+        processor = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        self.fingerprint = digest(weights, definition(spec), openvino.get_version(), processor, self._precision)
+        self._compiled: dict[Subgraph, Any] = {}
+        self._running: dict[int, Any] = {}
+        self._loading = threading.Lock()
+
+    def prepare(self, parts: Iterable[Subgraph]) -> None:
+        compiler = self._compiler()
+        for part in sorted(parts, key=astuple):  # An encoder's sizes then follow each other, and share its weights.
+            self.compiled_folder(part, compiler)
+
+    def compiled_folder(self, part: Subgraph, compiler: Compiler | None = None) -> Path:
+        build = partial(self._compile, part, compiler or self._compiler())
+        return cached_folder(GRAPHS, digest(self.fingerprint, part), build, MAX_BYTES)
+
+    def load(self, part: Subgraph) -> Any:
+        if part not in self._compiled:
+            with self._loading:
+                if part not in self._compiled:
+                    self._compiled[part] = self._import(part)
+        return self._compiled[part][0]
+
+    def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
+        request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
+        try:
+            return list(request.infer(completed(part, inputs), share_inputs=True).to_tuple())
+        finally:
+            # A cancelled request may raise, or may return half-written outputs.
+            if self._running.pop(threading.get_ident(), None) is None:
+                raise Interrupted
+
+    def interrupt(self, thread: int) -> None:
+        if request := self._running.pop(thread, None):
+            request.cancel()
+
+    def _import(self, part: Subgraph) -> tuple[Any, Any]:
+        """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
+        for _ in range(2):
+            folder = self.compiled_folder(part)
+            for path in folder.glob("*.blob"):
+                # An empty file cannot be mapped, and OpenVINO refuses one that was made for other instructions.
+                with suppress(ValueError, RuntimeError):
+                    return self._mapped(path, part)
+            shutil.rmtree(folder, ignore_errors=True)
+        raise InputError(
+            f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."
+        )
+
+    def _mapped(self, path: Path, part: Subgraph) -> tuple[Any, Any]:
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        if xxhash.xxh3_64_hexdigest(content) != path.stem:
+            raise ValueError(f"{path}: damaged")
+        blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
+        compiled = self._core.import_model(blob, "CPU", self._settings(part))
+        if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
+            content.madvise(mmap.MADV_DONTNEED)
+        return compiled, blob
+
+    def _settings(self, part: Subgraph) -> dict[str, Any]:
+        # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
+        precision = "bf16" if self._precision.bfloat16 and part.kind != "decode" else "f32"
+        threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
+        return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
+
+    def _compile(self, part: Subgraph, compiler: Compiler, folder: Path) -> None:
+        compiled = self._core.compile_model(compiler.graph(part), "CPU", self._settings(part))
+        content = compiled.export_model().getbuffer()
+        (folder / f"{xxhash.xxh3_64_hexdigest(content)}.blob").write_bytes(content)
