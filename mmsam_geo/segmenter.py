@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -14,23 +15,48 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.buildings import Building, Limits, describe
+from mmsam_geo.inference.buildings import MIN_AREA, Building, Limits, describe, measure
 from mmsam_geo.inference.embedding_cache import AHEAD, KEPT, EmbeddingCache
-from mmsam_geo.inference.placing import place
+from mmsam_geo.inference.placing import place, with_shape
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper, Shaping
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
+from mmsam_geo.polygons.trace import repaired
 from mmsam_geo.prompts.columns import parse_crs
-from mmsam_geo.scene import Scene, SourceLike
-from mmsam_geo.scene.tiling import covering_tiles, own_square, to_pixels
+from mmsam_geo.scene import DateLike, Scene, SourceLike
+from mmsam_geo.scene.tiles import TILE_SIZES
+from mmsam_geo.scene.tiling import STRIDE, covering_tiles, own_square, to_pixels
 
 MAX_WEIGHT_CELLS = 2048
-TILE_SIZES = (512, 1024)
+
+Area = shapely.Geometry | Sequence[float]
+"""A geometry, or its bounds: xmin, ymin, xmax, ymax."""
 
 
 class Segmenter:
-    """Takes the arguments of `segment_tiles`. In every method, coordinates are in `crs`, by default the scene's."""
+    """Keeps a scene and a model open, and answers one prompt at a time.
+
+    In every method, coordinates are in `crs`, both ways. By default that is the scene's.
+
+    Args:
+        sources: For each sensor, such as "rgb", "dsm" or "lidar": a path, folder, glob, URL, list or DataArray.
+        model: A model's name or folder. By default the shipped model `buildings`.
+        quality: "fast", or "best", which zooms in where the data has the detail.
+        min_area: For `find`, the smallest building, in square metres.
+        min_height: For `find`, the lowest roof, in metres. By default 1.5 if the heights are as new as the photo.
+        min_score: For `find`, the lowest score to keep, from 0 to 1.
+        corners: "auto" squares corners unless the data shows otherwise, "square" allows only right angles, and
+            "free" prefers no angle.
+        raw_outlines: Whether to keep the outlines as traced, neither straightened nor settled with their neighbours.
+        crs: The CRS of sources that state none.
+        resolution: Metres per pixel to work at. By default it is chosen from the data.
+        bands: The bands to read from a source, counting from 1, as in `{"rgb": [3, 2, 1]}`.
+        dates: When each source was flown, as in `{"lidar": "2021-06"}`. A photo with no date counts as the newest.
+        align: Whether to estimate and undo the shifts between sensors.
+        align_to: The source that stays in place. Name the one that the prompts are drawn on. By default it is a point
+            cloud, or else the photo.
+    """
 
     def __init__(
         self,
@@ -38,13 +64,24 @@ class Segmenter:
         model: str | os.PathLike[str] | None = None,
         *,
         quality: str = "fast",
+        min_area: float = MIN_AREA,
+        min_height: float | None = None,
+        min_score: float = 0.0,
+        corners: str = "auto",
         raw_outlines: bool = False,
-        **scene_options: Any,
+        crs: object = None,
+        resolution: float | None = None,
+        bands: Mapping[str, Sequence[int]] | None = None,
+        dates: Mapping[str, DateLike] | None = None,
+        align: bool = True,
+        align_to: str | None = None,
     ) -> None:
-        spec = find_model(model)
-        self.scene = Scene.open(sources, **scene_options)
+        spec, self._limits = find_model(model), Limits(min_area, min_height, min_score)
+        self.scene = Scene.open(
+            sources, crs=crs, resolution=resolution, bands=bands, dates=dates, align=align, align_to=align_to
+        )
         self._predictor = Predictor(self.scene, spec, quality)
-        self._shaper = Shaper(self._predictor, Shaping(raw_outlines))
+        self._shaper = Shaper(self._predictor, Shaping(raw_outlines, corners))
         self._tiles = EmbeddingCache(self._predictor)
         self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(spec.finds)))
         for part in self._predictor.subgraphs(TILE_SIZES, detecting=False):
@@ -52,12 +89,21 @@ class Segmenter:
 
     def segment(
         self,
-        box: shapely.Geometry | Sequence[float] | None = None,
+        box: Area | None = None,
         include: Iterable[Sequence[float]] = (),
         exclude: Iterable[Sequence[float]] = (),
         crs: object = None,
+        neighbours: Iterable[shapely.Geometry] = (),
     ) -> Building:
-        """The building in a box (any geometry, or its bounds), refined by points on it and off it, or at the points."""
+        """Outline one building. Give a box, a point to include, or both.
+
+        Args:
+            box: A geometry round the building, or its bounds. A turned box or an old footprint counts by its own shape.
+            include: Points on the building, as x, y.
+            exclude: Points that are not on it.
+            crs: The CRS of all these, and of the result.
+            neighbours: Existing footprints. The result does not overlap them, and shares the walls where they touch.
+        """
         points = np.array(
             [(xy[0], xy[1], label) for label, group in enumerate((exclude, include)) for xy in group], float
         )
@@ -65,38 +111,50 @@ class Segmenter:
         if box is None and not points[:, 2].any():
             raise InputError("The prompt is empty. Give a box, or a point on the building.")
         points[:, :2] = shapely.get_coordinates(self._to_grid(shapely.MultiPoint(points[:, :2]), crs))
-        bounds = np.array(self._to_grid(box, crs).bounds if box is not None else [np.nan] * 4)
+        shape = None if box is None else self._to_grid(box, crs)
+        bounds = np.array([np.nan] * 4 if shape is None else shape.bounds)
         if (bounds[2:] <= bounds[:2]).any():
             raise InputError("The box has no area. Drag it across the whole building.")
         prompt = place(self._predictor.grid, self.scene.coverage, bounds, points, "The prompt")
-        tiles = self._tiles
-        outline = self._predictor.predict(tiles.holding(prompt), [prompt], tiles.get)[0] if prompt else Prediction()
-        if not outline.sensors:
+        found = Prediction()
+        if prompt:
+            prompt = with_shape(prompt, shape and repaired(shape))
+            [found] = self._predictor.predict(self._tiles.holding(prompt), [prompt], self._tiles.get)
+        if not found.sensors:
             raise InputError("The prompt is outside the data. Place it on the imagery, and check its CRS.")
-        return self._buildings([outline], crs)[0]
+        return self._buildings([found], neighbours, crs)[0]
 
-    def find(self, area: shapely.Geometry | Sequence[float], crs: object = None) -> list[Building]:
-        """Every building that meets `area`, with no prompts."""
+    def find(self, area: Area, crs: object = None, neighbours: Iterable[shapely.Geometry] = ()) -> list[Building]:
+        """Find every building that meets an area, with no prompts.
+
+        Args:
+            area: A geometry, or its bounds.
+            crs: The CRS of the area and the neighbours, and of the result.
+            neighbours: Existing footprints, with which the buildings that touch them share walls.
+        """
         from mmsam_geo.inference.detection import Search
 
         search = Search(self._predictor, self._covered(area, crs), self._tiles.get)
         if len(search.tiles) > KEPT:
             hectares = KEPT * own_square(self._predictor.grid, search.tiles[0]).area / 1e4
             raise InputError(f"The area is over about {hectares:.0f} ha. Zoom in, or search it as a batch job.")
-        return self._buildings(Limits().keep(search.run()), crs)
+        return self._buildings(self._limits.keep(self._predictor, search.run(), by_height=False), neighbours, crs, True)
 
-    def prefetch(self, area: shapely.Geometry, crs: object = None) -> None:
-        """Start encoding the tiles under `area`, from its centre outwards. Prompts go first."""
+    def prefetch(self, area: Area, crs: object = None) -> None:
+        """Start encoding the tiles under `area`, which is in `crs`, from its centre outwards. Prompts go first."""
         grid, region = self._predictor.grid, self._covered(area, crs)
         if region.is_empty:
             return self._tiles.prefetch([])
         centre = shapely.shortest_line(region, region.envelope.centroid).interpolate(0)
-        near = region & centre.buffer(AHEAD**0.5 * 512 * grid.affine.a, cap_style="square")
+        near = region & centre.buffer(AHEAD**0.5 * STRIDE / 2 * grid.affine.a, cap_style="square")
         tiles = covering_tiles(grid, near)
         self._tiles.prefetch(sorted(tiles, key=lambda tile: tile.window(grid).extent.geom.centroid.distance(centre)))
 
-    def gate_weights(self, area: shapely.Geometry, crs: object = None) -> tuple[GeoBox, dict[str, NDArray[np.float32]]]:
-        """How much each sensor is trusted in `area`, from 0 to 1; NaN where nothing is encoded yet."""
+    def gate_weights(self, area: Area, crs: object = None) -> tuple[GeoBox, dict[str, NDArray[np.float32]]]:
+        """A grid over `area`, which is in `crs`, and on it each sensor's weight in the fusion, from 0 to 1.
+
+        The weights are NaN where nothing is encoded yet.
+        """
         grid, region = self._predictor.grid, self._covered(area, crs)
         if region.is_empty:
             raise InputError("The area is outside the data. Move it onto the imagery, and check its CRS.")
@@ -118,6 +176,7 @@ class Segmenter:
         return GeoBox((int(size[1]), int(size[0])), placement, grid.crs), weights
 
     def close(self) -> None:
+        """Stop encoding in the background, and free the encoded tiles."""
         self._tiles.close()
 
     def __enter__(self) -> Self:
@@ -126,15 +185,27 @@ class Segmenter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _buildings(self, predictions: Sequence[Prediction], crs: object) -> list[Building]:
-        footprints = self._shaper.partition(self._shaper.shape(predictions))
-        project = self._projection(crs, "INVERSE")
-        return [
-            replace(building, geometry=shapely.transform(building.geometry, project, interleaved=False))
-            for building in describe(self._predictor, footprints)
-        ]
+    def _buildings(
+        self, found: Sequence[Prediction], neighbours: Iterable[shapely.Geometry], crs: object, limited: bool = False
+    ) -> list[Building]:
+        given = np.array([shape for shape in neighbours if shape and shape.area], object)
+        fixed = shapely.transform(given, self._projection(crs, "FORWARD"), interleaved=False)
+        footprints = self._shaper.partition(self._shaper.shape(found), [repaired(shape) for shape in fixed])
+        heights = measure(self._predictor, footprints)
+        buildings = describe(self._predictor, footprints, heights)
+        if limited:
+            buildings = list(compress(buildings, self._limits.allow(self._predictor, footprints, heights)))
+        # A corner shared with a neighbour gets the caller's own numbers back, which two projections would blur.
+        on_grid, as_given = (map(tuple, shapely.get_coordinates(shapes).tolist()) for shapes in (fixed, given))
+        shared, project = dict(zip(on_grid, as_given, strict=True)), self._projection(crs, "INVERSE")
 
-    def _covered(self, area: shapely.Geometry | Sequence[float], crs: object) -> shapely.Geometry:
+        def to_caller(points: NDArray[np.float64]) -> NDArray[np.float64]:
+            pairs = zip(points.tolist(), np.column_stack(project(*points.T)), strict=True)
+            return np.reshape([shared.get(tuple(point), projected) for point, projected in pairs], (-1, 2))
+
+        return [replace(building, geometry=shapely.transform(building.geometry, to_caller)) for building in buildings]
+
+    def _covered(self, area: Area, crs: object) -> shapely.Geometry:
         region = self._to_grid(area, crs)
         finite = np.isfinite(shapely.get_coordinates(region)).all()
         return shapely.make_valid(region) & self.scene.coverage if finite else self.scene.coverage

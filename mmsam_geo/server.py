@@ -8,9 +8,10 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 import shapely
@@ -25,6 +26,7 @@ from mmsam_geo.segmenter import Segmenter
 PROTOCOL = 1
 METHODS = ("open", "segment", "find", "prefetch", "gate_weights")
 
+T = TypeVar("T")
 Message = dict[str, Any]
 Points = Sequence[tuple[float, float]]
 
@@ -45,17 +47,24 @@ class Session:
 
     def open(self, sources: Mapping[str, Any], model: str | None = None, options: Message | None = None) -> Message:
         self.close()
-        self._opened = Segmenter(sources, model=model, **(options or {}))
-        scene = self._opened.scene
+        self._opened = _called("`options`", partial(Segmenter, sources, model), options or {})
+        scene = self._segmenter.scene
         return {"crs": scene.crs.to_wkt(), "resolution": scene.resolution, "sensors": list(scene.sensors)}
 
     def segment(
-        self, box: str | None = None, include: Points = (), exclude: Points = (), crs: str | None = None
+        self,
+        box: str | None = None,
+        include: Points = (),
+        exclude: Points = (),
+        crs: str | None = None,
+        neighbours: Sequence[str] = (),
     ) -> Message:
-        return _described(self._segmenter.segment(_geometry(box) if box else None, include, exclude, crs=crs))
+        shape = _geometry(box) if box else None
+        return _described(self._segmenter.segment(shape, include, exclude, crs, map(_geometry, neighbours)))
 
-    def find(self, area: str, crs: str | None = None) -> Message:
-        return {"buildings": [_described(building) for building in self._segmenter.find(_geometry(area), crs=crs)]}
+    def find(self, area: str, crs: str | None = None, neighbours: Sequence[str] = ()) -> Message:
+        found = self._segmenter.find(_geometry(area), crs, map(_geometry, neighbours))
+        return {"buildings": [_described(building) for building in found]}
 
     def prefetch(self, area: str, crs: str | None = None) -> Message:
         self._segmenter.prefetch(_geometry(area), crs=crs)
@@ -140,13 +149,16 @@ def _parse(line: str) -> Message:
 def _call(session: Session, name: Any, params: Any) -> Message:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Use one of: {', '.join(METHODS)}.")
-    method = getattr(session, name)
-    signature = inspect.signature(method)
+    return _called(f"`{name}`", getattr(session, name), params)
+
+
+def _called(label: str, function: Callable[..., T], keywords: Any) -> T:
+    signature = inspect.signature(function)
     try:
-        signature.bind(**params)
+        signature.bind(**keywords)
     except TypeError as error:
-        raise InputError(f"`{name}`: {error}. It takes: {', '.join(signature.parameters)}.") from error
-    return method(**params)
+        raise InputError(f"{label}: {error}. It takes: {', '.join(signature.parameters)}.") from error
+    return function(**keywords)
 
 
 def _geometry(wkt: str) -> shapely.Geometry:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+LIMITS = ("min_area", "min_height", "min_score")
 _SENSORS = {
     "rgb": "Orthophoto or satellite image, or a coloured point cloud.",
     "dsm": "Surface elevation.",
@@ -39,6 +40,42 @@ quality_option = click.option(
 )
 
 
+corners_option = click.option(
+    "--corners",
+    type=click.Choice(["free", "auto", "square"]),
+    default="auto",
+    show_default=True,
+    help="auto squares corners unless the data shows otherwise; square allows only right angles.",
+)
+_LIMIT_OPTIONS = [
+    click.option("--min-area", type=float, metavar="M2", help="The smallest building to find.  [default: 6]"),
+    click.option(
+        "--min-height",
+        type=float,
+        metavar="METRES",
+        help="The lowest roof to find.  [default: 1.5 if the heights are as new as the photo]",
+    ),
+    click.option("--min-score", type=float, metavar="0..1", help="The lowest score to keep.  [default: 0]"),
+]
+
+
+def limit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `min_area`, `min_height` and `min_score`. The command gets only those that were given."""
+
+    @wraps(command)
+    def with_limits(*arguments: Any, **options: Any) -> Any:
+        given = {name: value for name, value in options.items() if value is not None or name not in LIMITS}
+        return command(*arguments, **given)
+
+    return _with_options(with_limits, _LIMIT_OPTIONS)
+
+
+def _with_options(command: Callable[..., Any], options: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options, and hand the command `sources` and `scene_options`, the arguments of `Scene.open`."""
 
@@ -58,10 +95,7 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
         scene_options |= {name: value for name, value in optional.items() if value}
         return command(*arguments, sources=sources, scene_options=scene_options, **options)
 
-    decorated: Callable[..., Any] = with_sources
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(with_sources, _OPTIONS)
 
 
 def geotiff_options(command: Callable[..., Any]) -> Callable[..., Any]:

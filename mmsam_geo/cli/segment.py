@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import model_option, quality_option, source_options
+from mmsam_geo.cli.options import LIMITS, corners_option, limit_options, model_option, quality_option, source_options
 
 
 @click.command()
@@ -13,6 +13,8 @@ from mmsam_geo.cli.options import model_option, quality_option, source_options
 @click.option("--area", metavar="FILE", help="Work only within these polygons.")
 @model_option
 @quality_option
+@limit_options
+@corners_option
 @click.option("--raw-outlines", is_flag=True, help="Keep the outlines as traced: do not straighten or separate them.")
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
 @click.option("--mask", type=Path, metavar="OUT.tif", help="Also write the footprints as a raster.")
@@ -24,7 +26,9 @@ def segment(**options: Any) -> None:
 
     If it is interrupted, the same command resumes it.
     """
+    from mmsam_geo.inference.buildings import Limits
     from mmsam_geo.jobs.request import Request
     from mmsam_geo.jobs.run import run_job
 
-    click.echo(f"Wrote {run_job(Request(**options)):,} buildings to {options['output']}")
+    limits = Limits(**{name: options.pop(name) for name in LIMITS if name in options})
+    click.echo(f"Wrote {run_job(Request(**options, limits=limits)):,} buildings to {options['output']}")

@@ -1,6 +1,6 @@
 """From prompts on the map to prompts on the grid, and the tiles that serve them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import shapely
@@ -16,6 +16,8 @@ from mmsam_geo.scene.tiling import to_pixels
 LARGEST_BUILDING = 5000.0
 """Metres. The longest halls and terminals are under 2 km."""
 MAX_CLICKS = 256
+BOX_LIKE = 0.97
+"""A shape that fills this share of its bounds is a box, perhaps one drawn north-up in another CRS."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,13 @@ def place(
             f"{LARGEST_BUILDING / 1000:g} km. Give one prompt for each building, or search a region with --area."
         )
     return prompt
+
+
+def with_shape(prompt: Prompt, shape: shapely.Geometry | None) -> Prompt:
+    """The prompt with the valid polygon that its box came from, if that says more than the box does."""
+    if shape is None or prompt.box is None or not 0 < shape.area < BOX_LIKE * shape.envelope.area:
+        return prompt
+    return ShapedPrompt(**{own.name: getattr(prompt, own.name) for own in fields(prompt)}, shape=shape)
 
 
 def ground_of(prompts: Prompts) -> NDArray[np.object_]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
+from mmsam_geo.inference.buildings import Heights, measure
 from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.models.prompting import Prompt
@@ -100,6 +101,9 @@ class Worker:
                 yield queue.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def measure(self, footprints: Sequence[Prediction]) -> Heights:
+        return measure(self.predictor, footprints)
 
     def _attempt(self, block: Block) -> Result:
         result = Result(block.number)

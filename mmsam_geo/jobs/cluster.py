@@ -4,16 +4,18 @@ import logging
 import os
 import threading
 import uuid
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.inference.buildings import Heights
+from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Task, Worker, read_failures
 from mmsam_geo.jobs.identity import source_version
@@ -69,43 +71,70 @@ def connect(address: str) -> Iterator["Client"]:
         yield client
 
 
-def run_on(
-    client: "Client", request: Request, worker: Worker, blocks: Sequence[Block]
-) -> Generator[Result, None, None]:
-    """Results as they come. The scheduler gives a dead worker's tasks to another."""
-    from distributed import KilledWorker, as_completed
-    from distributed.client import FutureCancelledError
+class Cluster:
+    """Does on Dask's workers what a `Worker` does here. The scheduler gives a dead worker's tasks to another."""
 
-    if not (workers := len(client.nthreads())):
-        logger.warning("%s has no workers. Waiting for one.", request.scheduler)
-    size = min(BLOCKS_PER_TASK, 1 + len(blocks) // (4 * TASKS_PER_WORKER * max(1, workers)))
-    tasks = (blocks[start : start + size] for start in range(0, len(blocks), size))
-    running = as_completed(loop=client.loop)
-    try:
-        recipe = client.submit(_same, _Parcel(_recipe(request, worker)), pure=False)  # sent once, not with each task
-        while True:
-            room = TASKS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
-            running.update([client.submit(_run, recipe, _Parcel(t), pure=False) for t in islice(tasks, max(0, room))])
-            if running.is_empty():
-                return
-            yield from next(running).result()
-    except KilledWorker as error:
-        raise InputError(
-            f"{request.scheduler}: workers keep dying on one task. Give each 3 GB of memory, and run this again."
-        ) from error
-    except (FutureCancelledError, ConnectionError, TimeoutError) as error:
-        raise InputError(f"{request.scheduler}: the scheduler was lost. Run this again to resume.") from error
+    def __init__(self, client: "Client", request: Request, worker: Worker) -> None:
+        self._client, self._address = client, request.scheduler
+        with self._explained():
+            # The recipe is sent once, and each task refers to it.
+            self._recipe = client.submit(_same, _Opaque(_recipe(request, worker)), pure=False)
+
+    def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
+        """The results, as they come."""
+        from distributed import as_completed
+
+        with self._explained():
+            if not self._client.nthreads():
+                logger.warning("%s has no workers. Waiting for one.", self._address)
+            size = min(BLOCKS_PER_TASK, 1 + len(blocks) // (4 * self._most_tasks()))
+            tasks = (blocks[start : start + size] for start in range(0, len(blocks), size))
+            running = as_completed(loop=self._client.loop)
+            while True:
+                room = max(0, self._most_tasks() - running.count())
+                running.update([self._submit(_run, task) for task in islice(tasks, room)])
+                if running.is_empty():
+                    return
+                yield from next(running).result()
+
+    def measure(self, footprints: Sequence[Prediction]) -> Heights:
+        """The heights under the footprints. Reading them all on the client would take longer than the job."""
+        with self._explained():
+            size = 1 + len(footprints) // self._most_tasks()
+            starts = range(0, len(footprints) or 1, size)
+            tasks = [self._submit(_measure, footprints[start : start + size]) for start in starts]
+            return np.vstack([task.result() for task in tasks])
+
+    def _most_tasks(self) -> int:
+        return TASKS_PER_WORKER * max(1, len(self._client.nthreads()))
+
+    def _submit(self, function: Callable[..., object], argument: object) -> Any:
+        return self._client.submit(function, self._recipe, _Opaque(argument), pure=False)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from distributed import KilledWorker
+        from distributed.client import FutureCancelledError
+
+        try:
+            yield
+        except KilledWorker as error:
+            raise InputError(
+                f"{self._address}: workers keep dying on one task. Give each 3 GB of memory, and run this again."
+            ) from error
+        except (FutureCancelledError, ConnectionError, TimeoutError) as error:
+            raise InputError(f"{self._address}: the scheduler was lost. Run this again to resume.") from error
 
 
-class _Parcel:
+class _Opaque:
     """Keeps Dask from searching the contents for tasks."""
 
     def __init__(self, contents: Any) -> None:
         self.contents = contents
 
 
-def _same(parcel: _Parcel) -> _Parcel:
-    return parcel
+def _same(value: _Opaque) -> _Opaque:
+    return value
 
 
 def _recipe(request: Request, worker: Worker) -> _Recipe:
@@ -131,13 +160,22 @@ def _absolute(sources: Mapping[str, SourceLike]) -> dict[str, SourceLike]:
     }
 
 
-def _run(recipe: _Parcel, blocks: _Parcel) -> list[Result]:
-    with _opening:
-        if recipe.contents.job not in _open_job:
-            _open_job.clear()  # one model to a process
-            _open_job[recipe.contents.job] = _open(recipe.contents)
-        worker, failures = _open_job[recipe.contents.job]
+def _run(recipe: _Opaque, blocks: _Opaque) -> list[Result]:
+    worker, failures = _opened(recipe.contents)
     return [replace(result, failures=[*failures, *result.failures]) for result in worker.run(blocks.contents)]
+
+
+def _measure(recipe: _Opaque, footprints: _Opaque) -> Heights:
+    return _opened(recipe.contents)[0].measure(footprints.contents)
+
+
+def _opened(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
+    """This process's worker for the job. It keeps only one, since each holds a model."""
+    with _opening:
+        if recipe.job not in _open_job:
+            _open_job.clear()
+            _open_job[recipe.job] = _open(recipe)
+        return _open_job[recipe.job]
 
 
 def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
@@ -150,10 +188,6 @@ def _open(recipe: _Recipe) -> tuple[Worker, list[ReadFailure]]:
         worker = Worker(predictor, Shaper(predictor, request.shaping), recipe.task)
     except InputError as error:
         raise InputError(f"On a Dask worker, which must see the inputs at the same paths: {error}") from error
-    if (recipe.code, recipe.model, recipe.grid) != (
-        source_version(),
-        spec.fingerprint(),
-        predictor.grid,
-    ):
+    if (recipe.code, recipe.model, recipe.grid) != (source_version(), spec.fingerprint(), predictor.grid):
         raise InputError("A Dask worker has another mmsam-geo, model or data than this machine. Give it the same.")
     return worker, read_failures(damage, predictor)

@@ -16,9 +16,11 @@ from pathlib import Path
 from urllib.error import HTTPError
 from xml.etree import ElementTree  # nosec B405
 
+import numpy as np
 import pyproj
 import rasterio
 import shapely
+from numpy.typing import NDArray
 
 from mmsam_geo.cache import digest, file_stamp
 from mmsam_geo.errors import InputError
@@ -89,7 +91,7 @@ def job_key(
     return digest(code, predictor.runtime.fingerprint, inputs, damaged, settings, used, grids, _work(plan))
 
 
-def provenance(request: Request, predictor: Predictor) -> dict[str, str]:
+def provenance(request: Request, predictor: Predictor, plan: Plan) -> dict[str, str]:
     """What made a result, for its file's metadata. Lists and mappings are JSON, and URLs have no logins or queries."""
     scene, spec = predictor.scene, predictor.spec
     layers = {"boxes": request.boxes, "points": request.points, "area": request.area, "split_by": request.split_by}
@@ -107,8 +109,15 @@ def provenance(request: Request, predictor: Predictor) -> dict[str, str]:
         "MMSAM_GEO_MODEL_HASH": spec.fingerprint(),
         "MMSAM_GEO_SOURCES": _json({key: _named(data) for key, data in request.sources.items()}),
         "MMSAM_GEO_OPTIONS": _json(options),
-        "MMSAM_GEO_ALIGNMENT": _json(scene.provenance()),
+        "MMSAM_GEO_ALIGNMENT": _json(scene.provenance(_places(predictor, plan))),
     }
+
+
+def _places(predictor: Predictor, plan: Plan) -> NDArray[np.object_]:
+    """The middle of each tile."""
+    tiles = (block.tile for block in plan.blocks)
+    pixels = np.reshape([np.add((tile.x, tile.y), tile.size * tile.scale / 2) for tile in tiles], (-1, 2))
+    return shapely.points(np.column_stack(predictor.grid.affine @ tuple(pixels.T)))
 
 
 def _named(data: object) -> object:

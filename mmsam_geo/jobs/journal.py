@@ -21,7 +21,12 @@ logger = logging.getLogger(__name__)
 FORMAT = 2
 CHUNK = 5000
 """Rows in memory at once."""
-_HOMES = {"Prediction": "inference.predictor", "Detection": "inference.detection", "ReadFailure": "jobs.blocks"}
+_HOMES = {
+    "Building": "inference.buildings",
+    "Prediction": "inference.predictor",
+    "Detection": "inference.detection",
+    "ReadFailure": "jobs.blocks",
+}
 """The only classes that are rebuilt from the file."""
 
 
@@ -81,17 +86,26 @@ class SpatialTable:
 
 
 class Journal:
-    """Opening one forgets the blocks that met damage, so that they are tried again, and any merging begun."""
+    """The tables of a job, in the order that they are filled.
+
+    Blocks save `detections` in a search, `outlines` for prompts, and `records` for any other task. The merge joins
+    detections into outlines, settles neighbouring outlines into `footprints`, and splits and describes those as
+    `pieces`.
+
+    Opening a journal forgets any merge that was begun, and the blocks that met damage, so that they are tried again.
+    """
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.transaction = self._database = database
         with database:
             database.execute("CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, failures TEXT)")
             database.execute("DELETE FROM blocks WHERE failures IS NOT NULL")
-            tables = [SpatialTable(database, name) for name in ("detections", "outlines", "footprints", "records")]
+            tables = [
+                SpatialTable(database, name) for name in ("detections", "outlines", "footprints", "pieces", "records")
+            ]
             for table in tables:
                 table.drop_unsaved()
-        self.detections, self.outlines, self.footprints, self.records = tables
+        self.detections, self.outlines, self.footprints, self.pieces, self.records = tables
 
     def done(self) -> set[int]:
         return {number for (number,) in self._database.execute("SELECT id FROM blocks")}

@@ -10,6 +10,8 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
+from mmsam_geo.errors import InputError
+from mmsam_geo.inference.buildings import Limits
 from mmsam_geo.inference.placing import ground_of, tile_prompts
 from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.blocks import Block, Task, outline_block
@@ -40,12 +42,21 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Parcels:
+    """The polygons or lines to split footprints along, in the grid's CRS."""
+
+    shapes: NDArray[np.object_]
+    attributes: pd.DataFrame
+
+
+@dataclass(frozen=True)
 class Plan:
     blocks: list[Block]
     rows: Rows | None = None
     search: "Search | None" = None
     """A `segment` job has rows or a search."""
     task: Task = outline_block
+    parcels: Parcels | None = None
 
 
 def plan_job(request: Request, predictor: Predictor) -> Plan:
@@ -60,10 +71,13 @@ def plan_job(request: Request, predictor: Predictor) -> Plan:
     if request.boxes is None and request.points is None:
         from mmsam_geo.inference.detection import Search
 
+        request.limits.lowest_roof(predictor)  # It refuses a height limit with no heights, before the work.
         search = Search(predictor, region, predictor.encode)
         if region.is_empty:
             logger.warning("%s: lies outside the data, so nothing is searched.", label_of(request.area, "area"))
         return Plan(numbered_blocks([(tile, None) for tile in search.tiles]), search=search)
+    if request.limits != Limits():
+        raise InputError("--min-area, --min-height and --min-score are for a search. Leave them out, or the prompts.")
     prompts = read_prompts(request.boxes, request.points, **placing)
     label = label_of(request.boxes if request.boxes is not None else request.points, "prompts")
     ground = ground_of(prompts)

@@ -1,7 +1,7 @@
 """One job, from the checks to the files."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,16 +12,17 @@ import geopandas as gpd
 import pandas as pd
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.inference.buildings import describe
+from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
-from mmsam_geo.jobs.blocks import Block, ReadFailure, Result, Worker, by_file, read_failures
-from mmsam_geo.jobs.cluster import connect, run_on
+from mmsam_geo.jobs.blocks import Block, ReadFailure, Worker, by_file, read_failures
+from mmsam_geo.jobs.cluster import Cluster, connect
 from mmsam_geo.jobs.identity import input_files, job_key, provenance
 from mmsam_geo.jobs.journal import Journal, open_journal
 from mmsam_geo.jobs.merge import join_detections, separate_outlines
 from mmsam_geo.jobs.plan import Plan, plan_job
 from mmsam_geo.jobs.request import Request
-from mmsam_geo.jobs.table import Table, listed
+from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
 from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.vectors import write_buildings
@@ -32,7 +33,6 @@ from mmsam_geo.sources.paths import is_url
 
 logger = logging.getLogger(__name__)
 
-Run = Callable[[Sequence[Block]], Generator[Result, None, None]]
 Take = Callable[[gpd.GeoDataFrame], object]
 
 
@@ -52,6 +52,7 @@ class Job:
     request: Request
     predictor: Predictor
     shaper: Shaper
+    worker: Worker | Cluster
     plan: Plan
     journal: Journal
     failures: list[ReadFailure]
@@ -61,7 +62,7 @@ class Job:
 
     def metadata(self) -> dict[str, str]:
         """The provenance to write into every output."""
-        return provenance(self.request, self.predictor)
+        return provenance(self.request, self.predictor, self.plan)
 
     def publish(self) -> None:
         """Give the drafts their names."""
@@ -93,8 +94,9 @@ def open_job(
         key = job_key(request, files, predictor, plan, failures) if home and len(plan.blocks) > 1 else None
         journal = stack.enter_context(_journal(home, key, remote=any(map(is_url, locations))))
         worker = Worker(predictor, shaper, plan.task)
-        _run_blocks(partial(run_on, client, request, worker) if client else worker.run, plan.blocks, journal)
-        yield Job(request, predictor, shaper, plan, journal, by_file([*failures, *journal.failures()]), spaces)
+        runner = Cluster(client, request, worker) if client else worker
+        _run_blocks(runner, plan.blocks, journal)
+        yield Job(request, predictor, shaper, runner, plan, journal, by_file([*failures, *journal.failures()]), spaces)
 
 
 def run_job(request: Request, take: Take = lambda frame: None, predictor: Predictor | None = None) -> int:
@@ -150,12 +152,12 @@ def _journal(home: Workspace | None, key: str | None, remote: bool) -> Iterator[
         home.keep = False
 
 
-def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
+def _run_blocks(worker: Worker | Cluster, blocks: Sequence[Block], journal: Journal) -> None:
     done = journal.done()
     if done:
         logger.info("Resuming: %d of %d tiles are done.", len(done), len(blocks))
     todo = [block for block in blocks if block.number not in done]
-    with progress("Outlining", len(todo), "tiles") as advance, closing(run(todo)) as results:
+    with progress("Outlining", len(todo), "tiles") as advance, closing(worker.run(todo)) as results:
         for result in results:
             journal.save(result)
             advance()
@@ -163,10 +165,31 @@ def _run_blocks(run: Run, blocks: Sequence[Block], journal: Journal) -> None:
 
 def _merged(job: Job) -> Table:
     if search := job.plan.search:
+        # Specks and unsure finds go now, before they can take ground from a neighbour.
+        keep = partial(job.request.limits.keep, job.predictor, by_height=False)
         with tolerating():  # Only tiles outside the area are read here.
-            join_detections(job.journal, lambda group: job.request.limits.keep(search.settle(group)), job.shaper)
+            join_detections(job.journal, lambda group: keep(search.settle(group)), job.shaper)
     separate_outlines(job.journal, job.shaper)
-    return Table(job.predictor, job.journal.footprints, job.plan.rows, job.failures)
+    for numbers in job.journal.footprints.chunks():
+        pieces = _pieces(job, list(job.journal.footprints.get(numbers).values()))
+        with job.journal.transaction:
+            job.journal.pieces.put((number, own, None) for number, own in zip(numbers, pieces, strict=True))
+    return Table(job.predictor, job.journal.pieces, job.plan, job.failures)
+
+
+def _pieces(job: Job, footprints: Sequence[Prediction]) -> list[list[Piece]]:
+    """The rows that each footprint gives: one, several if it is split, or none if a search's limits rule it out."""
+    parts = [(index, NO_PARCEL, footprint) for index, footprint in enumerate(footprints)]
+    shapes = [part for _, _, part in parts]
+    heights = job.worker.measure(shapes)
+    allowed = job.request.limits.allow(job.predictor, shapes, heights) if job.plan.search else [True] * len(parts)
+    pieces: list[list[Piece]] = [[] for _ in footprints]
+    for (index, parcel, _), building, kept in zip(
+        parts, describe(job.predictor, shapes, heights), allowed, strict=True
+    ):
+        if kept:
+            pieces[index].append((parcel, building))
+    return pieces
 
 
 def _write(job: Job, table: Table, take: Take) -> None:

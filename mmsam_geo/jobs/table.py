@@ -1,39 +1,45 @@
 """The result's rows, a chunk at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import ArrayLike
 from odc.geo import Geometry
 
-from mmsam_geo.inference.buildings import describe
+from mmsam_geo import heights
+from mmsam_geo.inference.buildings import Building, describe
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.journal import CHUNK, SpatialTable
-from mmsam_geo.jobs.plan import Rows
+from mmsam_geo.jobs.plan import Plan, Rows
 from mmsam_geo.outputs.attributes import join_results, safe_names
-from mmsam_geo.sources.damage import tolerating
 from mmsam_geo.sources.ground import extent_text
 
 logger = logging.getLogger(__name__)
 
-COLUMNS = {"score": float, "area_m2": float, "height_m": float, "sensors": "str", "seen_by": "str", "model": "str"}
+TEXT_COLUMNS = ("sensors", "seen_by", "model")
+NO_PARCEL = -1
+
+Piece = tuple[int, Building]
+"""A building, after the number of the parcel that it stands on. A footprint that was split has several."""
 
 
 class Table:
-    """A row for each prompt, or for each building found. With `failures`, the column `error` names the files."""
+    """A row for each prompt, or for each building found. With `failures`, the column `error` names the files.
 
-    def __init__(
-        self, predictor: Predictor, table: SpatialTable, rows: Rows | None, failures: Sequence[ReadFailure]
-    ) -> None:
-        self._predictor, self._footprints, self._rows, self._failures = predictor, table, rows, failures
+    `pieces` holds a list of `Piece` under the number of each prompt or find.
+    """
+
+    def __init__(self, predictor: Predictor, pieces: SpatialTable, plan: Plan, failures: Sequence[ReadFailure]) -> None:
+        self._predictor, self._pieces, self._rows, self._failures = predictor, pieces, plan.rows, failures
         self._lost_ground = shapely.STRtree([failure.ground for failure in failures])
-        self.buildings = self._unseen = 0
+        self._nothing: Piece = NO_PARCEL, describe(predictor, [Prediction()])[0]
+        self._parcels = pd.DataFrame() if plan.parcels is None else plan.parcels.attributes
+        self.buildings = self._unseen = self._empty = 0
 
     def frames(self) -> Iterator[gpd.GeoDataFrame]:
         """At least one, in the scene's CRS. The counts are complete when the last has been taken."""
@@ -41,65 +47,11 @@ class Table:
 
     def shapes(self) -> Iterator[list[shapely.MultiPolygon]]:
         """In the grid's CRS."""
-        for numbers in self._footprints.chunks():
-            yield [outline.geometry for outline in self._footprints.get(numbers).values() if outline.geometry]
-
-    def _found(self) -> Iterator[gpd.GeoDataFrame]:
-        for numbers in self._footprints.chunks():
-            outlines = [outline for outline in self._footprints.get(numbers).values() if outline.geometry]
-            yield self._frame(pd.DataFrame(), outlines, self._errors([outline.geometry for outline in outlines]))
-        yield self._frame(
-            pd.DataFrame(), [Prediction()] * len(self._failures), [failure.message for failure in self._failures]
-        )
-
-    def _prompted(self, rows: Rows) -> Iterator[gpd.GeoDataFrame]:
-        names = safe_names(rows.attributes.columns, self._results([], []).columns)
-        attributes = rows.attributes.set_axis(names, axis="columns")
-        total = len(attributes)
-        for start, stop in pairwise([0, *range(_telling_rows(attributes), total, CHUNK), total]):
-            numbers = rows.numbers[start:stop].tolist()
-            saved = self._footprints.get(numbers)
-            outlines = [saved.get(number, Prediction()) for number in numbers]
-            errors = self._errors(rows.ground[start:stop], outlines)
-            yield self._frame(attributes.iloc[start:stop], outlines, errors)
-
-    def _errors(self, ground: ArrayLike, outlines: Sequence[Prediction] = ()) -> list[str | None]:
-        places = np.array(ground, object)
-        errors: list[str | None] = [None] * len(places)
-        if unplaced := [failure.file for failure in self._failures if failure.ground.is_empty]:
-            for row, outline in enumerate(outlines):
-                if not outline.sensors and places[row]:
-                    errors[row] = f"No data here. It may be in a file that cannot be opened: {listed(unplaced)}"
-        for row, failure in self._lost_ground.query(places, "intersects").T:
-            errors[row] = self._failures[failure].message
-        return errors
-
-    def _frame(
-        self, own: pd.DataFrame, outlines: Sequence[Prediction], errors: Sequence[str | None]
-    ) -> gpd.GeoDataFrame:
-        shapes = gpd.GeoSeries([outline.geometry for outline in outlines], crs=self._predictor.grid.crs)
-        self.buildings += int(shapes.count())
-        self._unseen += sum(not outline.sensors for outline in outlines)
-        table = join_results(own, self._results(outlines, errors))
-        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._predictor.scene.crs))
-
-    def _results(self, outlines: Sequence[Prediction], errors: Sequence[str | None]) -> pd.DataFrame:
-        with tolerating():  # The blocks have met any damage already.
-            buildings = describe(self._predictor, outlines)
-        names = [name for name in COLUMNS if name != "height_m" or "height" in self._predictor.sensors]
-        results = pd.DataFrame(
-            {
-                name: pd.Series([getattr(building, name) for building in buildings], dtype=COLUMNS[name])
-                for name in names
-            }
-        )
-        results["area_m2"] = results["area_m2"].where(np.array([bool(row.geometry) for row in buildings], bool))
-        if self._failures:
-            results["error"] = pd.Series(errors, dtype="string")
-        return results
+        for chunk in self._chunks():
+            yield [building.geometry for _, building in chunk if building.geometry]
 
     def warn_of_empty_rows(self) -> None:
-        """Once all the frames have been taken."""
+        """Call this once all the frames have been taken."""
         if (rows := self._rows) is None:
             return
         total, crs = len(rows.numbers), self._predictor.grid.crs
@@ -112,18 +64,75 @@ class Table:
                 *(extent_text(Geometry(area, crs)) for area in areas),
             )
             return
-        empty = total - self._unseen - self.buildings
-        for count, cause in ((self._unseen, "are outside the data or have no geometry"), (empty, "gave no outline")):
+        causes = (self._unseen, "are outside the data or have no geometry"), (self._empty, "gave no outline")
+        for count, cause in causes:
             if count:
                 logger.warning("%s: %d of %d prompts %s. Their rows have no geometry.", rows.label, count, total, cause)
+
+    def _chunks(self) -> Iterator[list[Piece]]:
+        for numbers in self._pieces.chunks():
+            yield [piece for pieces in self._pieces.get(numbers).values() for piece in pieces]
+
+    def _found(self) -> Iterator[gpd.GeoDataFrame]:
+        for pieces in self._chunks():
+            yield self._frame(pd.DataFrame(), pieces, self._errors([building.geometry for _, building in pieces]))
+        messages = [failure.message for failure in self._failures]
+        yield self._frame(pd.DataFrame(), [self._nothing] * len(messages), messages)
+
+    def _prompted(self, rows: Rows) -> Iterator[gpd.GeoDataFrame]:
+        names = safe_names(rows.attributes.columns, self._results([], []).columns)
+        attributes = rows.attributes.set_axis(names, axis="columns")
+        total = len(attributes)
+        for start, stop in pairwise([0, *range(_rows_that_show_types(attributes), total, CHUNK), total]):
+            numbers = rows.numbers[start:stop].tolist()
+            saved = self._pieces.get(numbers)
+            by_prompt = [saved.get(number) or [self._nothing] for number in numbers]
+            positions = np.arange(start, stop).repeat([len(pieces) for pieces in by_prompt])
+            pieces = [piece for pieces in by_prompt for piece in pieces]
+            yield self._frame(attributes.iloc[positions], pieces, self._errors(rows.ground[positions], pieces))
+
+    def _errors(self, ground: Iterable[object], pieces: Sequence[Piece] = ()) -> list[str | None]:
+        places = np.array(list(ground), object)
+        errors: list[str | None] = [None] * len(places)
+        if unplaced := [failure.file for failure in self._failures if failure.ground.is_empty]:
+            for row, (_, building) in enumerate(pieces):
+                if not building.sensors and places[row]:
+                    errors[row] = f"No data here. It may be in a file that cannot be opened: {listed(unplaced)}"
+        for row, failure in self._lost_ground.query(places, "intersects").T:
+            errors[row] = self._failures[failure].message
+        return errors
+
+    def _frame(self, own: pd.DataFrame, pieces: Sequence[Piece], errors: Sequence[str | None]) -> gpd.GeoDataFrame:
+        shapes = gpd.GeoSeries([building.geometry for _, building in pieces], crs=self._predictor.grid.crs)
+        self.buildings += int(shapes.count())
+        self._unseen += sum(not building.sensors for _, building in pieces)
+        self._empty += sum(bool(building.sensors and not building.geometry) for _, building in pieces)
+        table = join_results(own, self._results(pieces, errors))
+        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._predictor.scene.crs))
+
+    def _results(self, pieces: Sequence[Piece], errors: Sequence[str | None]) -> pd.DataFrame:
+        """The model's columns, and then the parcels'."""
+        results = result_columns(self._predictor, [building for _, building in pieces])
+        if self._failures:
+            results["error"] = pd.Series(errors, dtype="string")
+        parcels = self._parcels.reindex([parcel for parcel, _ in pieces]).reset_index(drop=True)
+        return pd.concat([results, parcels], axis="columns")
+
+
+def result_columns(predictor: Predictor, buildings: Sequence[Building]) -> pd.DataFrame:
+    """The buildings' attributes as a table. It has heights only if the predictor has."""
+    names = ["score", "area_m2", *(heights.COLUMNS if "height" in predictor.sensors else ()), *TEXT_COLUMNS]
+    table = pd.DataFrame([vars(building) for building in buildings], columns=["geometry", *names])
+    table["area_m2"] = table["area_m2"].where(table.pop("geometry").notna())
+    return table.astype({name: "str" if name in TEXT_COLUMNS else float for name in names})
 
 
 def listed(files: Sequence[str], most: int = 5) -> str:
     return "; ".join(files[:most]) + (f" and {len(files) - most} more" if len(files) > most else "")
 
 
-def _telling_rows(attributes: pd.DataFrame) -> int:
-    """How many rows show the type of every column. The first chunk sets the types of the file's fields."""
+def _rows_that_show_types(attributes: pd.DataFrame) -> int:
+    """How many rows the first chunk needs. It sets the types of the file's fields, and a null shows no type."""
     count, kind = CHUNK, pd.api.types.infer_dtype
     while any(kind(column.iloc[:count]) != kind(column) for _, column in attributes.items()):
         count *= 2

@@ -229,9 +229,8 @@ def test_a_search_resumes_and_names_damage(own, output, interrupted, monkeypatch
 
     monkeypatch.setattr(Predictor, "encode", read)
     monkeypatch.setattr("mmsam_geo.inference.detection.detect", sight)
-    monkeypatch.setattr("mmsam_geo.inference.detection.check_searchable", lambda predictor: None)
     spoil(own.tiles / "4.tif")
-    job = {"sources": {"rgb": own.tiles}, "output": output}
+    job = {"sources": {"rgb": own.tiles}, "output": output, "model": "buildings"}
     interrupted(**job)
     with pytest.raises(IncompleteError) as raised:
         segment(**job)
