@@ -1,22 +1,17 @@
 """The files that a job writes. Each is made in a locked folder beside it, and all take their names at the end."""
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyogrio
 from filelock import FileLock, Timeout
-from pyogrio.errors import DataSourceError
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.jobs.request import Request
-from mmsam_geo.outputs.drafts import check_file, put_in_place, reporting, rescuing, resolved
-from mmsam_geo.outputs.exports import place_shapefile
-from mmsam_geo.outputs.geopackage import LAYER, place_layer
-from mmsam_geo.outputs.vectors import check_output
+from mmsam_geo.outputs.drafts import check_file, protect_inputs, reporting, resolved, suffix_of
+from mmsam_geo.outputs.vectors import check_output, publish
 
 SUFFIXES = {"mask": (".tif", ".tiff"), "preview": (".png",)}
 
@@ -30,15 +25,10 @@ class Workspace:
 
     @property
     def draft(self) -> Path:
-        return self.folder / "drafts" / f"draft{self.target.suffix.lower()}"
+        return self.folder / "drafts" / f"draft{suffix_of(self.target)}"
 
     def publish(self, overwrite: bool) -> None:
-        place = {".gpkg": place_layer, ".shp": place_shapefile}.get(self.draft.suffix, put_in_place)
-        with rescuing(self.draft, self.target):
-            place(self.draft, self.target, overwrite)
-        if self.draft.suffix in SUFFIXES["mask"]:
-            for sidecar in (".aux.xml", ".ovr"):  # the statistics and overviews of the file replaced
-                Path(f"{self.target}{sidecar}").unlink(missing_ok=True)
+        publish(self.draft, self.target, overwrite)
 
 
 def checked_targets(request: Request) -> dict[str, Path]:
@@ -48,44 +38,15 @@ def checked_targets(request: Request) -> dict[str, Path]:
     for role, target in targets.items():
         if role in SUFFIXES and target.suffix.lower() not in SUFFIXES[role]:
             raise InputError(f"{target}: is not a name for the {role}. End it in {SUFFIXES[role][0]}.")
-    if output := targets.get("output"):
-        for role, layer in (("boxes", request.boxes), ("points", request.points), ("area", request.area)):
-            if isinstance(layer, str | os.PathLike) and _would_replace(output, os.fspath(layer)):
-                raise InputError(
-                    f"{output}: holds this job's {role}, which writing would replace. Choose another output."
-                )
+    protect_inputs(targets.values(), [], (request.boxes, request.points, request.area))
     return targets
 
 
 def check_free(targets: dict[str, Path], sources: Iterable[str], overwrite: bool) -> None:
     """Refuse a target that is among the files of the `sources`, or that cannot be written."""
-    existing = [target for role, target in targets.items() if target.exists() and target.suffix.lower() != ".gpkg"]
-    for source in sources:
-        for target in existing:
-            if _same_file(target, source):
-                raise InputError(f"{target}: is one of this job's sources. Choose another name or folder for it.")
+    protect_inputs(targets.values(), sources)
     for role, target in targets.items():
         (check_output if role == "output" else check_file)(target, overwrite)
-
-
-def _same_file(target: Path, other: str) -> bool:
-    with suppress(OSError):
-        return target.samefile(Path(other).expanduser())
-    return False
-
-
-def _would_replace(output: Path, layer: str) -> bool:
-    """Another layer of the same GeoPackage is safe."""
-    file, *settings = layer.partition("|subset=")[0].split("|")
-    if not _same_file(output, file):
-        return False
-    if output.suffix.lower() != ".gpkg":
-        return True
-    if names := [setting.partition("=")[2] for setting in settings if setting.startswith("layername=")]:
-        return names[0].lower() == LAYER
-    with suppress(DataSourceError):
-        return LAYER in (name.lower() for name, _ in pyogrio.list_layers(output))
-    return False
 
 
 @contextmanager

@@ -1,17 +1,25 @@
 """The user's columns, under names and types that a vector file can hold."""
 
+import datetime
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "prompt_"
+NARROW_TYPES = {"int8": "SMALLINT", "int16": "SMALLINT", "int32": "MEDIUMINT", "float32": "FLOAT"}
+TYPES = {
+    **dict.fromkeys(("floating", "mixed-integer-float", "integer-na", "decimal"), "REAL"),
+    **dict.fromkeys(("datetime64", "datetime"), "DATETIME"),
+    **{"date": "DATE", "boolean": "BOOLEAN", "integer": "INTEGER", "bytes": "BLOB"},
+}
+"""By what pandas infers of a column."""
 
 
 def join_results(own: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
@@ -42,23 +50,27 @@ def safe_names(columns: Iterable[object], reserved: Iterable[str], max_bytes: in
     return names
 
 
-def field_values(column: pd.Series) -> NDArray:
-    """An array of the type that the field should have. What stands in its null cells does not matter."""
+def field_type(column: pd.Series) -> str:
+    """The type of field that holds the column, by GeoPackage's name for it."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
+    if narrow := NARROW_TYPES.get(column.dtype.name.lower()):
+        return narrow
     kind = pd.api.types.infer_dtype(column)
-    if kind in ("datetime64", "datetime"):
-        zoned = any(moment.tzinfo for moment in column.dropna().head(1))
-        return pd.to_datetime(column, utc=zoned).dt.tz_localize(None).to_numpy("datetime64[ms]")
-    if kind == "date":
-        return np.array(column.where(column.notna(), None).tolist(), "datetime64[D]")
-    if kind == "boolean":
-        return column.to_numpy(bool, na_value=False)
-    if kind == "integer" and (column.dropna().abs() < 2**63).all():
-        return column.to_numpy(np.int64, na_value=0)
-    if kind in ("floating", "mixed-integer-float", "integer-na", "decimal"):
-        return column.to_numpy(np.float64, na_value=np.nan)
-    return np.array([_as_text(value) for value in column.astype(object)], object)
+    if kind == "integer" and not (column.dropna().abs() < 2**63).all():
+        return "TEXT"
+    return TYPES.get(kind, "TEXT")
+
+
+def field_values(column: pd.Series, field: str) -> list[Any]:
+    """The column as the plain values that a field of this type stores, with None for nulls."""
+    present = column.notna().to_numpy()
+    values = column[present].tolist()
+    stored = [STORED[field](value) for value in values]
+    if STORED[field] is int and stored != values:
+        raise ValueError(f"column {column.name} does not fit the type {field} that the first chunk gave it")
+    filled = iter(stored)
+    return [next(filled) if there else None for there in present]
 
 
 def _as_text(value: object) -> str:
@@ -67,3 +79,19 @@ def _as_text(value: object) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _as_time(moment: datetime.datetime) -> str:
+    if moment.tzinfo is None:
+        return moment.isoformat(timespec="milliseconds")
+    return moment.astimezone(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+STORED: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("BOOLEAN", "SMALLINT", "MEDIUMINT", "INTEGER"), int),
+    **dict.fromkeys(("FLOAT", "REAL"), float),
+    "DATE": lambda day: day.isoformat()[:10],
+    "DATETIME": _as_time,
+    "BLOB": bytes,
+    "TEXT": _as_text,
+}

@@ -24,6 +24,11 @@ def resolved(path: str | os.PathLike[str]) -> Path:
     return given.resolve()
 
 
+def suffix_of(path: Path) -> str:
+    """The extension in lower case. CityJSON's has two parts."""
+    return ".city.json" if path.name.lower().endswith(".city.json") else path.suffix.lower()
+
+
 def parts_of(path: Path) -> list[Path]:
     """The file itself, and then the other files of a Shapefile."""
     return [path, *(path.with_suffix(end) for end in SHAPEFILE_SIDECARS if path.suffix.lower() == ".shp")]
@@ -190,9 +195,9 @@ def rescuing(draft: Path, path: Path) -> Iterator[None]:
 
 
 def _free_name(path: Path) -> Path:
-    suffix = path.name[-len(".city.json") :] if path.name.lower().endswith(".city.json") else path.suffix
+    suffix = suffix_of(path)
     for number in count(1):
-        candidate = path.with_name(f"{path.name.removesuffix(suffix)}-rescued-{number}{suffix}")
+        candidate = path.with_name(f"{path.name[: len(path.name) - len(suffix)]}-rescued-{number}{suffix}")
         with suppress(FileExistsError):
             candidate.touch(exist_ok=False)
             break

@@ -1,6 +1,6 @@
 """Putting a layer into a GeoPackage without risk to what else it holds.
 
-GDAL replaces a layer in several steps, and pyogrio deletes a file that it finds locked. So GDAL only ever writes a
+GDAL replaces a layer in several steps, and pyogrio deletes a file that it finds locked. So the layer is written to a
 draft, whose table is copied into the target in one SQLite transaction. SQLite's own locks and journal then cover
 other writers, an open QGIS, a full disk and a killed process.
 """
@@ -11,12 +11,13 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain, count
 from pathlib import Path
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.drafts import LAYER, check_writable, holds_data, not_written, put_in_place
+from mmsam_geo.outputs.staging import INDEX, empty_geopackage, insert, triggers
 
-INDEX = f"rtree_{LAYER}_geom"
 CHECK_WAIT, WRITE_WAIT = 5.0, 30.0  # seconds to wait for another writer
 # Changes wait in memory until the commit. Once they reach the file, a kill leaves a journal, and programs that open
 # the file read-only fail until one that may write has rolled it back.
@@ -25,6 +26,7 @@ HELD_KIB = 256 * 1024
 # Tables with rows about a layer, parents first.
 REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")
 DESCRIPTIONS = ("gpkg_data_columns", "gpkg_metadata_reference")
+EXTENSIONS = (*DESCRIPTIONS, "gpkg_data_column_constraints", "gpkg_metadata")
 
 
 def check_geopackage(path: Path, overwrite: bool) -> None:
@@ -32,18 +34,6 @@ def check_geopackage(path: Path, overwrite: bool) -> None:
     if _exists(path):
         with _transaction(path, CHECK_WAIT) as database:
             _check_layer(database, path, overwrite)
-
-
-def check_draft(draft: Path, rows: int) -> None:
-    """GDAL builds the spatial index as it closes the file, and only logs a failure there."""
-    try:
-        with closing(sqlite3.connect(draft)) as database:
-            counts = database.execute(f"SELECT count(*), count(geom) - (SELECT count(*) FROM {INDEX}) FROM {LAYER}")  # nosec B608
-            whole = counts.fetchone() == (rows, 0)
-    except sqlite3.Error:
-        whole = False
-    if not whole:
-        raise OSError("the layer was stored incompletely")
 
 
 def place_layer(draft: Path, path: Path, overwrite: bool) -> None:
@@ -111,13 +101,6 @@ def _about_layer(database: sqlite3.Connection, table: str) -> list[dict[str, obj
     return _rows(database, table, "lower(table_name) = ?", LAYER)
 
 
-def _insert(database: sqlite3.Connection, table: str, row: dict[str, object]) -> None:
-    database.execute(
-        f"INSERT INTO main.{table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",  # nosec B608
-        [*row.values()],
-    )
-
-
 def _check_layer(database: sqlite3.Connection, path: Path, overwrite: bool) -> None:
     objects = _objects(database)
     if not {"gpkg_contents", "gpkg_spatial_ref_sys"} <= objects.keys():
@@ -153,6 +136,13 @@ def _drop_layer(database: sqlite3.Connection) -> None:
         for row in _about_layer(database, "main.gpkg_geometry_columns"):
             index = f"rtree_{LAYER}_{row['column_name']}".replace('"', '""')
             database.execute(f'DROP TABLE IF EXISTS main."{index}"')
+    if "gpkg_metadata_reference" in objects:  # the documents that describe only this layer
+        referred = "SELECT md_file_id FROM main.gpkg_metadata_reference WHERE lower(table_name)"
+        database.execute(
+            f"DELETE FROM main.gpkg_metadata WHERE id IN ({referred} IS :layer) "  # nosec B608
+            f"AND id NOT IN ({referred} IS NOT :layer)",
+            {"layer": LAYER},
+        )
     for table in objects.keys() & {*REGISTERS, *DESCRIPTIONS}:
         database.execute(f"DELETE FROM main.{table} WHERE lower(table_name) = ?", [LAYER])  # nosec B608
 
@@ -160,16 +150,18 @@ def _drop_layer(database: sqlite3.Connection) -> None:
 def _copy_layer(database: sqlite3.Connection) -> None:
     existing = _objects(database)
     tables = dict(database.execute("SELECT name, sql FROM draft.sqlite_master WHERE type = 'table'"))
-    for table in (*REGISTERS, LAYER, INDEX):
-        if table not in existing:
+    for table in (*REGISTERS, *EXTENSIONS, LAYER, INDEX):
+        if table in tables and table not in existing:
             database.execute(tables[table])
+            for row in _rows(database, "draft.gpkg_extensions", "table_name = ? AND column_name IS NULL", table):
+                insert(database, "gpkg_extensions", row)
 
     srs_id = _adopt_crs(database)
     for table in REGISTERS:
         for row in _about_layer(database, f"draft.{table}"):
             if "identifier" in row and _rows(database, "main.gpkg_contents", "identifier = ?", LAYER):
                 row["identifier"] = None  # another layer has that title, and titles are unique
-            _insert(database, table, row | {"srs_id": srs_id} if "srs_id" in row else row)
+            insert(database, table, row | {"srs_id": srs_id} if "srs_id" in row else row)
 
     def with_srs_id(blob: bytes | None) -> bytes | None:
         """Each geometry's header repeats the id, in the byte order that its flags give."""
@@ -180,9 +172,49 @@ def _copy_layer(database: sqlite3.Connection) -> None:
     if srs_id != _about_layer(database, "draft.gpkg_contents")[0]["srs_id"]:
         database.execute(f"UPDATE main.{LAYER} SET geom = with_srs_id(geom)")  # nosec B608
     database.execute(f"INSERT INTO main.{INDEX} SELECT * FROM draft.{INDEX}")  # nosec B608
-    # Last, because they call functions that only GDAL provides.
-    for trigger in _rows(database, "draft.sqlite_master", "type = 'trigger' AND tbl_name = ?", LAYER):
-        database.execute(str(trigger["sql"]))
+    database.execute(
+        "UPDATE main.sqlite_sequence SET seq = (SELECT seq FROM draft.sqlite_sequence WHERE name = :layer) "
+        "WHERE name = :layer",
+        {"layer": LAYER},
+    )
+    if "gpkg_metadata" in tables:
+        _copy_metadata(database)
+    if "gpkg_data_columns" in tables:
+        _copy_descriptions(database)
+    # The index's triggers come last, because they call functions that only GDAL provides. Version 1.4 changed them.
+    [(version,)] = database.execute("PRAGMA main.user_version")
+    with closing(empty_geopackage(version="1.4" if version >= 10400 else "1.2")) as template:
+        for statement in triggers(template).values():
+            database.execute(statement)
+
+
+def _copy_metadata(database: sqlite3.Connection) -> None:
+    for reference in _about_layer(database, "draft.gpkg_metadata_reference"):
+        [document] = _rows(database, "draft.gpkg_metadata", "id = ?", reference["md_file_id"])
+        number = insert(database, "gpkg_metadata", document | {"id": None})
+        insert(database, "gpkg_metadata_reference", reference | {"md_file_id": number})
+
+
+def _copy_descriptions(database: sqlite3.Connection) -> None:
+    """The columns' aliases and domains. A domain whose name the target uses for other values gets another name."""
+
+    def values(schema: str, name: object) -> set[tuple[object, ...]]:
+        columns = "constraint_type, value, min, max, description"
+        sql = f"SELECT {columns} FROM {schema}.gpkg_data_column_constraints WHERE constraint_name = ?"  # nosec B608
+        return set(database.execute(sql, [name]))
+
+    for column in _about_layer(database, "draft.gpkg_data_columns"):
+        if name := column["constraint_name"]:
+            names = chain([name], (f"{name}_{number}" for number in count(2)))
+            free = next(other for other in names if values("main", other) in (set(), values("draft", name)))
+            if not values("main", free):
+                for row in _rows(database, "draft.gpkg_data_column_constraints", "constraint_name = ?", name):
+                    insert(database, "gpkg_data_column_constraints", row | {"constraint_name": free})
+            column["constraint_name"] = free
+        try:
+            insert(database, "gpkg_data_columns", column)
+        except sqlite3.IntegrityError:  # before version 1.2.1, no two layers could have the same alias
+            insert(database, "gpkg_data_columns", column | {"name": None, "title": column["title"] or column["name"]})
 
 
 def _adopt_crs(database: sqlite3.Connection) -> int:
@@ -203,5 +235,5 @@ def _adopt_crs(database: sqlite3.Connection) -> int:
         srs_id = max(*known, 100_000) + 1
     if any("definition_12_063" in row for row in known.values()):
         crs["definition_12_063"] = wkt2
-    _insert(database, table, crs | {"srs_id": srs_id})
+    insert(database, table, crs | {"srs_id": srs_id})
     return srs_id

@@ -2,68 +2,174 @@
 
 import os
 import shutil
-from collections.abc import Iterable
-from importlib.util import find_spec
+import sqlite3
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import geopandas as gpd
+import numpy as np
+import shapely
+from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyogrio.util import vsi_path
+from shapely import GeometryType
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, reporting, rescuing, resolved
-from mmsam_geo.outputs.exports import DRIVERS, PARQUET, check_shapefile, export, place_shapefile
-from mmsam_geo.outputs.geopackage import check_draft, check_geopackage, place_layer
-from mmsam_geo.outputs.staging import stage
+from mmsam_geo.extras import require
+from mmsam_geo.outputs.drafts import (
+    check_file,
+    draft_folder,
+    not_written,
+    parts_of,
+    put_in_place,
+    reporting,
+    rescuing,
+    resolved,
+    suffix_of,
+)
+from mmsam_geo.outputs.exports import DRIVERS, PARQUET, export, place_shapefile
+from mmsam_geo.outputs.geopackage import check_geopackage, place_layer
+from mmsam_geo.outputs.staging import Layout, stage
+from mmsam_geo.prompts.schema import Schema
+
+PathLike = str | os.PathLike[str]
 
 
-def check_output(path: str | os.PathLike[str], overwrite: bool = False) -> None:
+def check_output(path: PathLike, overwrite: bool = False) -> None:
     """Before the work starts, raise the `InputError` that writing would."""
     target = resolved(path)
-    {".gpkg": check_geopackage, ".shp": check_shapefile}.get(_format(target), check_file)(target, overwrite)
+    if _format(target) == ".gpkg":
+        return check_geopackage(target, overwrite)
+    for part in parts_of(target):  # a .prj or .dbf of the same name may belong to a raster, or be a table of its own
+        check_file(part, overwrite)
 
 
 def write_buildings(
-    buildings: gpd.GeoDataFrame | Iterable[gpd.GeoDataFrame], path: str | os.PathLike[str], overwrite: bool = False
+    buildings: gpd.GeoDataFrame | Iterable[gpd.GeoDataFrame],
+    path: PathLike,
+    overwrite: bool = False,
+    *,
+    schema: Schema | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Write all rows or none. Chunks are streamed, and the first one sets the columns and their types.
+    """Write all rows or none, each as a flat MultiPolygon or null. The arguments are those of `draft_layer`.
 
     A finished result that cannot be put in place is saved beside the target, and the `InputError` says where.
     """
     target = resolved(path)
-    extension = _format(target)
-    chunks = [buildings] if isinstance(buildings, gpd.GeoDataFrame) else buildings
     with draft_folder(target) as folder:
-        draft = folder / f"draft{extension}"
-        if vsi_path(draft) == str(draft):
-            _write_draft(chunks, draft, target)
-        else:  # pyogrio takes a "!" in a folder's name for the end of an archive's
-            with TemporaryDirectory() as elsewhere:
-                _write_draft(chunks, Path(elsewhere, draft.name), target)
-                with reporting(target):
-                    for part in Path(elsewhere).glob("draft.*"):
-                        shutil.move(part, folder)
-        with rescuing(draft, target):
-            {".gpkg": place_layer, ".shp": place_shapefile}.get(extension, put_in_place)(draft, target, overwrite)
+        chunks = [buildings] if isinstance(buildings, gpd.GeoDataFrame) else buildings
+        draft = folder / f"draft{_format(target)}"
+        draft_layer(chunks, draft, schema=schema, metadata=metadata, target=target)
+        publish(draft, target, overwrite)
 
 
-def _write_draft(chunks: Iterable[gpd.GeoDataFrame], draft: Path, target: Path) -> None:
-    staged = draft if draft.suffix == ".gpkg" else draft.with_name("staged.gpkg")
+def write_rows(
+    rows: gpd.GeoDataFrame,
+    path: PathLike,
+    overwrite: bool = False,
+    *,
+    schema: Schema | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """As `write_buildings`, but each geometry stays as it is given, with its Z, and may be a point or a line."""
+    target, schema = resolved(path), schema or Schema()
+    suffix = _format(target)
+    shapes, geometry_type = _of_one_type(rows.geometry.to_numpy(), schema, suffix)
+    if suffix == ".shp" and len(set(shapely.get_dimensions(shapes)) - {-1}) > 1:
+        raise InputError(f"{target}: a Shapefile cannot hold polygons beside points or lines. Write a .gpkg.")
+    if suffix == ".fgb" and shapely.has_z(shapes).any():
+        if geometry_type == "Unknown":
+            raise InputError(f"{target}: would lose Z, since not all rows are polygons. Write a .gpkg.")
+        shapes = shapely.force_3d(shapes)  # the format has Z in every row or in none
+    with draft_folder(target) as folder:
+        layout = Layout(suffix, geometry_type, schema, metadata or {}, as_given=True)
+        _draft([rows.set_geometry(shapes, crs=rows.crs)], draft := folder / f"draft{suffix}", layout, target)
+        publish(draft, target, overwrite)
+
+
+def draft_layer(
+    chunks: Iterable[gpd.GeoDataFrame],
+    draft: Path,
+    *,
+    schema: Schema | None = None,
+    metadata: Mapping[str, str] | None = None,
+    target: Path | None = None,
+) -> None:
+    """Write footprints to a file for `publish`.
+
+    Args:
+        chunks: The rows. The first chunk sets the columns and their types.
+        draft: A new file, in a folder of its own. Its extension chooses the format.
+        schema: Of the layer that the rows came from, whose keys, aliases and domains are kept.
+        metadata: Stored with the layer, in every format but Shapefile.
+        target: The file that messages name, if not the draft.
+    """
+    layout = Layout(_format(draft), "MultiPolygon", schema or Schema(), metadata or {})
+    flat = (chunk.set_geometry(_multipolygons(chunk.geometry.to_numpy()), crs=chunk.crs) for chunk in chunks)
+    _draft(flat, draft, layout, target or draft)
+
+
+def publish(draft: Path, target: Path, overwrite: bool) -> None:
+    """Put a finished draft of any format in place. If that fails, it is saved beside the target."""
+    with rescuing(draft, target):
+        {".gpkg": place_layer, ".shp": place_shapefile}.get(draft.suffix, put_in_place)(draft, target, overwrite)
+
+
+def _draft(chunks: Iterable[gpd.GeoDataFrame], draft: Path, layout: Layout, target: Path) -> None:
     try:
-        rows = stage(chunks, staged, max_name_bytes=10 if draft.suffix == ".shp" else 255)
-        with reporting(target):  # not round `stage`, where an OSError comes from whatever makes the chunks
-            check_draft(staged, rows)
-            if staged != draft:
-                export(staged, draft, rows)
-    except (DataSourceError, DataLayerError) as error:
+        if layout.suffix == ".gpkg":
+            stage(chunks, draft, layout)
+            return
+        with ExitStack() as stack:
+            # pyogrio takes a "!" in a folder's name for the end of an archive's name.
+            plain = vsi_path(draft) == str(draft)
+            made = draft if plain else Path(stack.enter_context(TemporaryDirectory()), draft.name)
+            rows = stage(chunks, staged := made.with_name("staged.gpkg"), layout)
+            with reporting(target):  # not round `stage`, where an OSError comes from whatever makes the chunks
+                export(staged, made, layout, rows)
+                for part in parts_of(made) if not plain else ():
+                    if part.exists():
+                        shutil.copyfile(part, draft.with_name(part.name))
+    except (DataSourceError, DataLayerError, sqlite3.Error) as error:
         raise not_written(target, error) from error
 
 
 def _format(path: Path) -> str:
-    extension = path.suffix.lower()
-    if extension not in (".gpkg", *DRIVERS, *PARQUET):
-        raise InputError(f"{path}: names no known format. End the name in .gpkg, .geojson, .fgb, .parquet or .shp.")
-    if extension in PARQUET and not find_spec("pyarrow"):
-        raise InputError(f'{path}: GeoParquet needs pyarrow. Run: pip install "mmsam-geo[parquet]"')
-    return extension
+    suffix = suffix_of(path)
+    if suffix not in (".gpkg", *DRIVERS, *PARQUET):
+        raise InputError(
+            f"{path}: names no known format. End the name in .gpkg, .geojson, .fgb, .parquet, .shp, .city.json or .osm."
+        )
+    if suffix in PARQUET:
+        require("parquet", f"{path}: GeoParquet")
+    return suffix
+
+
+def _multipolygons(shapes: NDArray[np.object_]) -> NDArray[np.object_]:
+    """The polygons of each geometry, flat, or null if it has none."""
+    parts, rows = shapely.get_parts(shapely.force_2d(shapes), return_index=True)
+    parts, owners = shapely.get_parts(parts, return_index=True)  # a collection may hold multipolygons
+    kept = (shapely.get_type_id(parts) == GeometryType.POLYGON) & ~shapely.is_empty(parts)
+    result = np.full(len(shapes), None)
+    if kept.any():
+        shapely.multipolygons(parts[kept], indices=rows[owners][kept], out=result)
+    return result
+
+
+def _of_one_type(shapes: NDArray[np.object_], schema: Schema, suffix: str) -> tuple[NDArray[np.object_], str]:
+    """The geometries, and the layer's type. Many programs cannot open a layer that mixes single and multi-polygons."""
+    kinds, shapes = shapely.get_type_id(shapes), shapes.copy()
+    single, multi = kinds == GeometryType.POLYGON, kinds == GeometryType.MULTIPOLYGON
+    if (suffix == ".gpkg" and schema.stored) or not (single | multi | (kinds < 0)).all():
+        return shapes, "Unknown"
+    z = " Z" if shapely.has_z(shapes).any() else ""
+    if DRIVERS.get(suffix) == "GeoJSON":
+        return shapes, "Unknown"
+    if schema.geometry_type.startswith("Polygon") and (shapely.get_num_geometries(shapes) < 2).all():
+        shapes[multi] = shapely.get_geometry(shapes[multi], 0)
+        return shapes, f"Polygon{z}"
+    shapes[single] = shapely.multipolygons(shapes[single, None]) if single.any() else []
+    return shapes, f"MultiPolygon{z}"

@@ -1,86 +1,129 @@
-"""Whatever the user calls a layer, as flat geometries in a known CRS."""
+"""A file, a table or bare geometries as a layer in a known CRS, and the ground that its rows cover."""
 
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 from pyproj import CRS
 from pyproj.exceptions import ProjError
+from shapely import GeometryType
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.prompts.columns import parse_crs, with_geometry
 from mmsam_geo.prompts.files import read_file
+from mmsam_geo.prompts.schema import Schema
 from mmsam_geo.sources.ground import LONLAT
+from mmsam_geo.sources.paths import public_name
 
 logger = logging.getLogger(__name__)
 
 LayerLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | shapely.Geometry | Iterable[Any]
 
 
-def read_polygons(layer: LayerLike, *, to_crs: object, default_crs: object, crs: object = None) -> gpd.GeoDataFrame:
-    """The layer's rows that cover some ground, as valid polygons in `to_crs`."""
-    label = label_of(layer, "polygons")
-    frame = open_layer(layer, label, default_crs, crs)
-    polygons = placed_polygons(frame, to_crs, label).reset_index(drop=True)
-    if len(polygons) < len(frame):
-        logger.warning("%s: left out %d rows that hold no polygon", label, len(frame) - len(polygons))
-    return polygons
+@dataclass(frozen=True)
+class Layer:
+    """A user's rows as they are stored, with their keys, their Z and their points and lines, in their own CRS."""
+
+    rows: gpd.GeoDataFrame
+    schema: Schema
+    label: str
+    """Names the layer in messages."""
+
+    def polygons(self, to_crs: object) -> gpd.GeoSeries:
+        """The ground that each row covers, as valid flat polygons under its index. Rows with none are left out."""
+        shapes = gpd.GeoSeries(footprints(self.rows.geometry.to_numpy()), self.rows.index, self.rows.crs)
+        shapes = _densified(shapes)
+        west, south, east, north = shapes.total_bounds
+        if max(east - west, north - south) > (20 if shapes.crs.is_geographic else 2e6):  # a continent, or the world
+            held = _valid(projected(shapes, LONLAT, self.label)).intersection(_domain(to_crs))
+            shapes = _densified(_valid(held))
+        shapes = _valid(projected(shapes, to_crs, self.label))
+        shapes = shapes[shapely.area(shapes.to_numpy()) > 0]
+        if len(self.rows) and not len(shapes):
+            raise InputError(
+                f"{self.label}: holds no polygon that can be placed. Give a polygon layer, and check its CRS."
+            )
+        return shapes
 
 
-def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
-    """As `read_polygons`, for a layer that is open. Rows keep their index."""
-    polygons = frame.set_geometry(_densified(_valid(frame.geometry)))
-    west, south, east, north = polygons.total_bounds
-    if max(east - west, north - south) > (20 if frame.crs.is_geographic else 2e6):  # a continent, or the world
-        degrees = projected(polygons, LONLAT, label)
-        held = _valid(degrees.geometry).intersection(_domain(to_crs))
-        polygons = degrees.set_geometry(_densified(_valid(held)))
-    polygons = projected(polygons, to_crs, label)
-    polygons = polygons.set_geometry(_valid(polygons.geometry))
-    polygons = polygons[shapely.area(polygons.geometry.values) > 0]
-    if len(frame) and not len(polygons):
-        raise InputError(f"{label}: holds no polygon that can be placed. Give a polygon layer, and check its CRS.")
-    return polygons
-
-
-def label_of(layer: LayerLike, role: str) -> str:
-    return os.fspath(layer) if isinstance(layer, str | os.PathLike) else role
-
-
-def open_layer(layer: LayerLike, label: str, default_crs: object, crs: object) -> gpd.GeoDataFrame:
-    """The layer in its own CRS; if it states none, in `crs`, or else `default_crs`."""
-    is_file = isinstance(layer, str | os.PathLike)
+def read_layer(layer: LayerLike, *, default_crs: object, crs: object = None, role: str = "layer") -> Layer:
+    """The layer in its own CRS, or else in `crs`, or else in `default_crs`. `role` names one that is no file."""
+    label = label_of(layer, role)
     given = None if crs is None else parse_crs(crs, label)
-    frame = _as_frame(read_file(label) if is_file else layer, label, given).reset_index(drop=True)
-    if _states_crs(frame):
-        return frame
+    is_file = isinstance(layer, str | os.PathLike)
+    table, schema = read_file(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else (layer, Schema())
+    rows = _as_frame(table, label, given).reset_index(drop=True)
+    if _states_crs(rows):
+        return Layer(rows, schema, label)
     assumed = given or parse_crs(default_crs, label)
-    if is_file and crs is None and not frame.geometry.isna().all():
-        if assumed.is_projected and _share_in_degrees(frame) == 1:
+    if is_file and crs is None and not rows.geometry.isna().all():
+        if assumed.is_projected and _share_in_degrees(rows) == 1:
             raise InputError(
                 f"{label}: states no CRS, and its coordinates look like degrees or pixels, not {assumed.name}. "
                 "Save it with its CRS; in a CSV, add a column crs, such as EPSG:4326."
             )
         logger.warning("%s: states no CRS that fits its coordinates; taking them as %s", label, assumed.name)
-    return frame.set_crs(assumed, allow_override=True)
+    return Layer(rows.set_crs(assumed, allow_override=True), schema, label)
 
 
-def projected(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
+def read_polygons(layer: LayerLike, *, to_crs: object, default_crs: object, crs: object = None) -> gpd.GeoDataFrame:
+    """The layer's rows that cover some ground, as valid polygons in `to_crs`."""
+    opened = read_layer(layer, default_crs=default_crs, crs=crs, role="polygons")
+    shapes = opened.polygons(to_crs)
+    if left_out := len(opened.rows) - len(shapes):
+        logger.warning("%s: left out %d rows that hold no polygon", opened.label, left_out)
+    return opened.rows.loc[shapes.index].set_geometry(shapes.values).reset_index(drop=True)
+
+
+def open_layer(layer: LayerLike, label: str, default_crs: object, crs: object) -> gpd.GeoDataFrame:
+    return read_layer(layer, default_crs=default_crs, crs=crs, role=label).rows
+
+
+def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
+    shapes = Layer(frame, Schema(), label).polygons(to_crs)
+    return frame.loc[shapes.index].set_geometry(shapes.values)
+
+
+def label_of(layer: LayerLike, role: str) -> str:
+    return public_name(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else role
+
+
+def footprints(geometries: NDArray[np.object_]) -> NDArray[np.object_]:
+    """The ground that each geometry covers, as a valid flat polygon, or None.
+
+    A closed line, which is how CAD draws a building, covers what it encloses. A 3D building covers what is under it.
+    """
+    shapes = shapely.force_2d(geometries)
+    plain = np.isin(shapely.get_type_id(shapes), (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
+    for row in np.flatnonzero(~(plain & shapely.is_valid(shapes)) & (shapely.get_dimensions(shapes) > 0)):
+        parts = shapely.get_parts(shapely.get_parts(shapes[row]))  # a collection may hold multi-part geometries
+        rings = parts[shapely.is_closed(parts) & (shapely.get_num_points(parts) > 3)]
+        faces = _repaired(parts[shapely.get_dimensions(parts) == 2])
+        enclosed = _repaired(np.array([shapely.Polygon(ring.coords) for ring in rings], object))
+        # A ring within a ring is a courtyard.
+        shapes[row] = shapely.union_all([*faces, reduce(shapely.symmetric_difference, enclosed, shapely.Polygon())])
+    return np.where(shapely.area(shapes) > 0, shapes, None)
+
+
+def projected(shapes: gpd.GeoSeries, to_crs: object, label: str) -> gpd.GeoSeries:
     """In two dimensions and in `to_crs`. A geometry that has no place there becomes null."""
     try:
-        shapes = frame.geometry.force_2d().to_crs(parse_crs(to_crs, label))
+        moved = shapes.force_2d().to_crs(parse_crs(to_crs, label))
     except ProjError as error:
         raise InputError(
-            f"{label}: its CRS, {frame.crs.name}, cannot be converted to that of the imagery. Assign it the right CRS."
+            f"{label}: its CRS, {shapes.crs.name}, cannot be converted to that of the imagery. Assign it the right CRS."
         ) from error
-    coordinates, rows = shapely.get_coordinates(shapes.values, return_index=True)
-    shapes.iloc[np.unique(rows[~(np.abs(coordinates) < 1e10).all(1)])] = None
-    return frame.set_geometry(shapes)
+    coordinates, rows = shapely.get_coordinates(moved.values, return_index=True)
+    moved.iloc[np.unique(rows[~(np.abs(coordinates) < 1e10).all(1)])] = None
+    return moved
 
 
 def _as_frame(layer: Any, label: str, crs: CRS | None) -> gpd.GeoDataFrame:
@@ -129,8 +172,12 @@ def _share_in_degrees(frame: gpd.GeoDataFrame) -> float:
 def _valid(shapes: gpd.GeoSeries) -> gpd.GeoSeries:
     shapes = shapes.copy()
     broken = ~shapes.isna() & ~shapes.is_valid
-    shapes[broken] = shapes[broken].make_valid(method="structure", keep_collapsed=False)
+    shapes[broken] = _repaired(shapes[broken].to_numpy())
     return shapes
+
+
+def _repaired(shapes: NDArray[np.object_]) -> NDArray[np.object_]:
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
 
 
 def _densified(shapes: gpd.GeoSeries) -> gpd.GeoSeries:

@@ -1,4 +1,4 @@
-"""Point prompts: what each says, and which building it speaks of."""
+"""Point prompts: whether each includes or excludes, and the building that it belongs to."""
 
 import logging
 
@@ -16,8 +16,10 @@ logger = logging.getLogger(__name__)
 INCLUDE = {"1", "true", "yes", "y", "include", "positive", "foreground", "+"}
 EXCLUDE = {"0", "-1", "false", "no", "n", "exclude", "negative", "background", "-"}
 SHARED_IDS = ("buildingid", "promptid")
-REACH = 50.0  # metres within which a stray exclude point joins the nearest prompt
-WIDEST_BUILDING = 2000.0  # metres
+REACH = 50.0
+"""Metres within which a point may belong to a prompt on weak evidence: its nearness, or a column named only `id`."""
+WIDEST_BUILDING = 2000.0
+"""Metres."""
 
 
 def split_labels(frame: gpd.GeoDataFrame, label: str) -> tuple[gpd.GeoDataFrame, NDArray[np.bool_]]:
@@ -42,8 +44,8 @@ def assign_points(
     points: gpd.GeoDataFrame, include: NDArray[np.bool_], boxes: gpd.GeoDataFrame, label: str
 ) -> NDArray[np.intp]:
     """The prompt of each row of `points`: a row of `boxes`, or a new prompt, numbered on from them."""
-    owners = _by_shared_id(points, boxes)
-    ids = _building_ids(points, label)
+    owners = _by_shared_id(points, boxes, label)
+    ids = _building_ids(points, include, label)
     unnamed = (owners < 0) & (ids.isna().to_numpy() | (not _shares_ids(points, boxes)))
     owners[unnamed] = _by_holding_box(points.geometry.values[unnamed], include[unnamed], boxes.geometry.values)
     # A point outside every box follows the first point of its building that found one.
@@ -75,22 +77,40 @@ def _shares_ids(points: pd.DataFrame, boxes: pd.DataFrame) -> bool:
     return all(find_column(frame.columns, SHARED_IDS) for frame in (points, boxes))
 
 
-def _by_shared_id(points: pd.DataFrame, boxes: pd.DataFrame) -> NDArray[np.intp]:
+def _by_shared_id(points: gpd.GeoDataFrame, boxes: gpd.GeoDataFrame, label: str) -> NDArray[np.intp]:
     """A plain `id` does not count here: two layers each number their own rows."""
     if not _shares_ids(points, boxes):
         return np.full(len(points), -1, np.intp)
     point_ids, box_ids = (_as_text(frame[find_column(frame.columns, SHARED_IDS)]) for frame in (points, boxes))
     box_ids = box_ids.dropna().drop_duplicates()
-    return np.r_[box_ids.index, -1].astype(np.intp)[pd.Index(box_ids).get_indexer(point_ids)]
+    owners = np.r_[box_ids.index, -1].astype(np.intp)[pd.Index(box_ids).get_indexer(point_ids)]
+    gaps = shapely.distance(points.geometry.to_numpy(), np.r_[boxes.geometry.to_numpy(), [None]][owners])
+    if (far := np.flatnonzero(gaps > REACH)).size:
+        raise InputError(
+            f"{label}: a point belongs to the box with the same {point_ids.name}, but that with {point_ids.name} "
+            f"{point_ids.iloc[far[0]]} lies {gaps[far[0]]:,.0f} m from its box. Correct it, or rename the column."
+        )
+    return owners
 
 
-def _building_ids(points: gpd.GeoDataFrame, label: str) -> pd.Series:
+def _building_ids(points: gpd.GeoDataFrame, include: NDArray[np.bool_], label: str) -> pd.Series:
+    """The column that groups points into buildings, as text. It is refused if it plainly means something else."""
     name = find_column(points.columns, (*SHARED_IDS, "id"))
-    if name is None or (name.lower() == "id" and _as_text(points[name]).isin(["0"]).all()):  # ArcGIS's unused Id
+    plain = find_column(points.columns, SHARED_IDS) is None
+    if name is None or (plain and _as_text(points[name]).isin(["0"]).all()):  # ArcGIS's unused Id
         return pd.Series(None, points.index, dtype="string")
     ids = _as_text(points[name])
     groups = points.geometry.bounds.groupby(ids)
-    spread = (groups.max() - groups.min()).max(axis=1)
+    extent = groups.max() - groups.min()
+    spread = np.hypot(extent.minx, extent.miny)
+    wide = ids.isin(spread.index[spread > REACH])
+    for value, shapes in points.geometry[wide & include].groupby(ids[wide & include]) if plain else ():
+        if shapely.get_num_geometries(shapes.buffer(REACH / 2).union_all()) > 1:
+            raise InputError(
+                f"{label}: points with the same {name} make one building, but those with {name} {value} lie "
+                f"{spread[value]:,.0f} m apart. If they are on one building, rename the column to building_id. "
+                "If not, give each its own value, or give the column another name."
+            )
     if (spread > WIDEST_BUILDING).any():
         raise InputError(
             f"{label}: points with the same {name} make one building, but those with {name} {spread.idxmax()} lie "

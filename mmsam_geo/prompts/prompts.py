@@ -1,7 +1,7 @@
 """Boxes and points, gathered into one prompt for each building."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import geopandas as gpd
 import numpy as np
@@ -10,8 +10,10 @@ import shapely
 from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.prompts.layers import LayerLike, label_of, open_layer, projected
+from mmsam_geo.prompts.files import with_room_for_nulls
+from mmsam_geo.prompts.layers import Layer, LayerLike, footprints, projected, read_layer
 from mmsam_geo.prompts.points import assign_points, split_labels
+from mmsam_geo.prompts.schema import FID, Schema
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +22,22 @@ logger = logging.getLogger(__name__)
 class Prompts:
     """One row per building. A row with neither a box nor points is kept, so that it can be reported."""
 
-    attributes: pd.DataFrame  # the user's own columns
-    boxes: NDArray[np.float64]  # (n, 4): xmin, ymin, xmax, ymax; NaN where a prompt has no box
-    points: list[NDArray[np.float64]]  # per prompt (k, 3): x, y, and 1 to include or 0 to exclude
+    attributes: pd.DataFrame
+    """The user's own columns."""
+    boxes: NDArray[np.float64]
+    """(n, 4): xmin, ymin, xmax, ymax. NaN where a prompt has no box."""
+    points: list[NDArray[np.float64]]
+    """For each prompt, (k, 3): x, y, and 1 to include or 0 to exclude."""
+    shapes: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))
+    """Each prompt's own polygon, such as a turned box or an old footprint. None where it has none."""
+    schema: Schema = field(default_factory=Schema)
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def attributes_of(self, numbers: NDArray[np.intp]) -> pd.DataFrame:
+        """The attributes of some of the prompts, with the keys that tie them to the file."""
+        return _with_keys(self.attributes, self.schema, numbers)
 
 
 def read_prompts(
@@ -36,30 +48,32 @@ def read_prompts(
     A layer that states no CRS is in `crs`, or else in `default_crs`.
     """
 
-    def read(layer: LayerLike | None, label: str) -> gpd.GeoDataFrame:
-        return projected(open_layer([] if layer is None else layer, label, default_crs, crs), to_crs, label)
+    def read(layer: LayerLike | None, role: str) -> Layer:
+        opened = read_layer([] if layer is None else layer, default_crs=default_crs, crs=crs, role=role)
+        return replace(opened, rows=opened.rows.set_geometry(projected(opened.rows.geometry, to_crs, opened.label)))
 
-    box_label, point_label = label_of(boxes, "boxes"), label_of(points, "points")
-    box_frame, point_frame = read(boxes, box_label), read(points, point_label)
-    if points is None and set(_dimensions(box_frame)) - {-1} == {0}:
-        logger.info("%s: holds points, so they are taken as point prompts", box_label)
-        box_frame, point_frame, point_label = read(None, "boxes"), box_frame, box_label
-    if (_dimensions(point_frame) > 0).any():
-        raise InputError(f"{point_label}: holds lines or polygons, not points. Give it as boxes.")
-    point_frame, include = split_labels(point_frame, point_label)
-    owners = assign_points(point_frame, include, box_frame, point_label)
+    box_layer, point_layer = read(boxes, "boxes"), read(points, "points")
+    if points is None and set(_dimensions(box_layer.rows)) - {-1} == {0}:
+        logger.info("%s: holds points, so they are taken as point prompts", box_layer.label)
+        box_layer, point_layer = point_layer, box_layer
+    if (_dimensions(point_layer.rows) > 0).any():
+        raise InputError(f"{point_layer.label}: holds lines or polygons, not points. Give it as boxes.")
+    box_frame = box_layer.rows
+    point_frame, include = split_labels(point_layer.rows, point_layer.label)
+    owners = assign_points(point_frame, include, box_frame, point_layer.label)
 
     prompts, first_rows = np.unique(owners, return_index=True)
-    attributes = _stacked(box_frame, point_frame.iloc[first_rows[prompts >= len(box_frame)]])
-    bounds = np.full((len(attributes), 4), np.nan)
+    attributes, schema = _stacked(box_layer, point_layer.schema, point_frame, first_rows[prompts >= len(box_frame)])
+    bounds, outlines = np.full((len(attributes), 4), np.nan), np.full(len(attributes), None)
     bounds[: len(box_frame)] = box_frame.geometry.bounds
     bounds[(bounds[:, 2:] <= bounds[:, :2]).any(1)] = np.nan
+    outlines[: len(box_frame)] = footprints(box_frame.geometry.to_numpy())
 
     dots = np.flatnonzero(_dimensions(box_frame) == 0)  # points among the boxes
     bounds[dots] = np.nan
     shapes = np.concatenate([box_frame.geometry.values[dots], point_frame.geometry.values])
     clicks = _clicks(shapes, np.r_[np.ones(len(dots)), include], np.r_[dots, owners], ~np.isnan(bounds[:, 0]))
-    return Prompts(attributes, bounds, clicks)
+    return Prompts(attributes, bounds, clicks, outlines, schema)
 
 
 def _dimensions(frame: gpd.GeoDataFrame) -> NDArray[np.int_]:
@@ -68,19 +82,28 @@ def _dimensions(frame: gpd.GeoDataFrame) -> NDArray[np.int_]:
     return np.where(shapely.is_empty(shapes), -1, shapely.get_dimensions(shapes))
 
 
-def _stacked(boxes: gpd.GeoDataFrame, points: gpd.GeoDataFrame) -> pd.DataFrame:
-    tables = [pd.DataFrame(frame).drop(columns="geometry") for frame in (boxes, points)]
-    filled = [table for table in tables if len(table)] or [max(tables, key=lambda table: table.shape[1])]
-    if len(filled) > 1:  # a column that only one of them has gains nulls
-        filled = [with_room_for_nulls(table) for table in filled]
-    return pd.concat(filled, ignore_index=True).reset_index(drop=True)
+def _stacked(
+    boxes: Layer, point_schema: Schema, points: gpd.GeoDataFrame, first_points: NDArray[np.intp]
+) -> tuple[pd.DataFrame, Schema]:
+    """The attributes of the boxes, and then of the first point of each other building."""
+    upper, lower = (pd.DataFrame(frame).drop(columns="geometry") for frame in (boxes.rows, points))
+    lower = _with_keys(lower, point_schema, first_points) if len(first_points) else lower.iloc[:0]
+    if not len(lower) and (len(upper) or upper.shape[1] >= lower.shape[1]):
+        return upper, boxes.schema
+    if not len(upper):
+        return lower.reset_index(drop=True), point_schema
+    if point_schema.key == FID:  # each layer numbers its own rows
+        lower = lower.rename(columns={FID: "point_fid"})
+    rows = pd.concat([with_room_for_nulls(upper), with_room_for_nulls(lower)], ignore_index=True)
+    return rows, boxes.schema
 
 
-def with_room_for_nulls(table: pd.DataFrame) -> pd.DataFrame:
-    """In types that nulls do not change: they would turn plain integers into floats."""
-    if not table.shape[1]:
-        return table
-    return table.apply(lambda column: column.convert_dtypes() if column.dtype.kind in "iub" else column)
+def _with_keys(rows: pd.DataFrame, schema: Schema, numbers: NDArray[np.intp]) -> pd.DataFrame:
+    """These of the rows. Keys that only counted all the rows become a column, if they no longer do."""
+    chosen = rows.iloc[numbers].copy()
+    if schema.key and schema.key not in rows and not np.array_equal(numbers, np.arange(len(rows))):
+        chosen.insert(0, schema.key, numbers + 1)
+    return chosen
 
 
 def _clicks(shapes: NDArray, include: NDArray, owners: NDArray, has_box: NDArray[np.bool_]) -> list[NDArray]:

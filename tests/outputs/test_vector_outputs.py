@@ -259,3 +259,13 @@ def test_a_shapefile_does_not_replace_the_prj_of_a_raster(tmp_path):
     with pytest.raises(InputError, match=r"town\.prj: already exists"):
         write_buildings(gpd.GeoDataFrame(geometry=[shapely.box(0, 0, 1, 1)], crs=2154), tmp_path / "town.shp")
     assert (tmp_path / "town.prj").read_text() == "of town.asc"
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.4"])
+def test_the_index_has_the_triggers_of_the_files_version(tmp_path, version):
+    houses(1).to_file(path := tmp_path / "a.gpkg", layer="roads", VERSION=version)
+    write_buildings(houses(2), path)
+    with closing(sqlite3.connect(path)) as database:
+        names = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'")]
+    ours, gdals = ({name.replace(layer, "") for name in names if layer in name} for layer in ("buildings", "roads"))
+    assert ours == gdals and ("rtree__geom_update7" in ours) == (version == "1.4")

@@ -1,6 +1,7 @@
 import datetime
 import json
 import shutil
+import struct
 
 import geopandas as gpd
 import numpy as np
@@ -185,7 +186,8 @@ def test_a_shared_building_id_outranks_position():
     [
         (layer(HOUSE), "not points"),
         (dots((0, 0), (1, 1), label=[1, 2]), "label holds '2'"),
-        (dots((0, 0), (9000, 0), id=[1, 1]), "9.0 km apart"),
+        (dots((0, 0), (9000, 0), building_id=[1, 1]), "9.0 km apart"),
+        (dots((0, 0), (140, 0), id=[1, 1]), "140 m apart.*rename the column to building_id"),
         ("missing.gpkg", "no such file"),
         (42, "not a layer"),
     ],
@@ -273,3 +275,95 @@ def test_a_point_that_may_mark_thousands_is_not_taken_for_decimals(tmp_path):
     (path := tmp_path / "a.csv").write_text("x;y;m2;h\n700.000,5;6.300.000;1.990;3.5\n700.100;6.300.000;85;4.125\n")
     attributes = read_prompts(None, path, to_crs=2154, default_crs=2154).attributes
     assert attributes.to_dict("list") == {"m2": ["1.990", "85"], "h": [3.5, 4.125]}
+
+
+def test_points_along_a_long_hall_are_one_building():
+    assert len(read(points=dots((0, 0), (140, 0), building_id=[1, 1]))) == 1
+    assert len(read(points=dots((0, 0), (45, 0), (90, 0), (160, 0), id=[1] * 4, include=[1, 1, 1, 0]))) == 1
+
+
+def test_a_building_id_that_the_boxes_do_not_share_is_refused():
+    with pytest.raises(InputError, match="building_id 1 lies 120 m from its box"):
+        read(layer(HOUSE, building_id=[1]), dots((140, 5), building_id=[1]))
+
+
+def test_each_prompt_keeps_its_own_shape():
+    turned = shapely.affinity.rotate(HOUSE, 40)
+    court = shapely.MultiLineString([HOUSE.exterior, HOUSE.buffer(-2).exterior])
+    diagonal = shapely.LineString([BOUNDS[:2], BOUNDS[2:]])
+    prompts = read(layer(shapely.force_3d(turned, 5), turned.exterior, court, diagonal, None), dots((90, 0)))
+    assert shapely.equals(prompts.shapes[:3], [turned, turned, HOUSE - HOUSE.buffer(-2)]).all()
+    assert prompts.shapes[3:].tolist() == [None] * 3 and not shapely.has_z(prompts.shapes).any()
+    assert prompts.boxes[3].tolist() == BOUNDS
+
+
+def test_closed_polylines_in_a_dxf_are_footprints(tmp_path):
+    layer(shapely.LineString(HOUSE.exterior), shapely.LineString([(X, Y), (X + 9, Y + 9)])).to_file(tmp_path / "a.dxf")
+    assert read_polygons(tmp_path / "a.dxf", **LAMBERT).geometry.geom_equals(HOUSE).tolist() == [True]
+
+
+def test_a_multipatch_covers_its_shadow(tmp_path):
+    a, b, c, d = HOUSE.exterior.coords[:4]
+    faces = [[(*a, 5), (*b, 5), (*c, 7)], [(*a, 5), (*c, 7), (*d, 7)], [(*a, 0), (*b, 0), (*b, 5)]]  # roof and a wall
+    triangles = [struct.pack("<BIII", 1, 1017, 1, 4) + np.array([*face, face[0]], "<f8").tobytes() for face in faces]
+    tin = np.array([struct.pack("<BII", 1, 1016, 3) + b"".join(triangles)], object)
+    options = {"crs": "EPSG:2154", "geometry_type": "Unknown", "layer_options": {"SHPT": "MULTIPATCH"}}
+    pyogrio.raw.write(tmp_path / "a.shp", tin, [], [], **options)
+    prompts = read(tmp_path / "a.shp")
+    assert prompts.boxes.tolist() == [BOUNDS] and prompts.shapes[0].equals(HOUSE)
+
+
+def test_the_folders_of_a_kml_are_one_layer(tmp_path):
+    ring = " ".join(f"{x},{y}" for x, y in layer(HOUSE).to_crs(4326).geometry[0].exterior.coords)
+    polygon = f"<Polygon><outerBoundaryIs><LinearRing><coordinates>{ring}</coordinates></LinearRing></outerBoundaryIs>"
+    a, b, c = (f"<Placemark><name>{name}</name>{polygon}</Polygon></Placemark>" for name in "abc")
+    folders = f"<Folder><name>North</name>{a}<Folder><name>Yard</name>{b}</Folder></Folder><Folder>{c}</Folder>"
+    (tmp_path / "a.kml").write_text(f'<kml xmlns="http://www.opengis.net/kml/2.2"><Document>{folders}</Document></kml>')
+    prompts = read(tmp_path / "a.kml")
+    np.testing.assert_allclose(prompts.boxes, [BOUNDS] * 3, atol=0.01, rtol=0)
+    assert prompts.attributes.Name.tolist() == ["a", "b", "c"]
+    assert prompts.attributes.folder.tolist()[:2] == ["North", "Yard"]
+    assert len(read(f"{tmp_path}/a.kml|layername=Yard")) == 1
+
+
+@pytest.mark.parametrize("language_driver", [0, 0x57])
+@pytest.mark.parametrize(
+    ("encoding", "word", "needs_naming"),
+    [("UTF-8", "École", False), ("CP1252", "Crèche", False), ("CP1251", "Школа", True), ("GBK", "北京市朝阳区", True)],
+)
+def test_a_shapefile_that_states_no_encoding(tmp_path, encoding, word, needs_naming, language_driver, caplog):
+    layer(HOUSE, name=[word]).to_file(path := tmp_path / "a.shp", encoding=encoding)
+    assert read(path).attributes.name[0] == word
+    path.with_suffix(".cpg").unlink()
+    table = path.with_suffix(".dbf").read_bytes()
+    path.with_suffix(".dbf").write_bytes(table[:29] + bytes([language_driver]) + table[30:])
+    if needs_naming:
+        with pytest.raises(InputError, match=r"\|encoding="):
+            read(path)
+    else:
+        assert read(path).attributes.name[0] == word and word in caplog.text
+    for setting in ("encoding", "option:ENCODING"):
+        assert read(f"{path}|{setting}={encoding}").attributes.name[0] == word
+
+
+@pytest.mark.parametrize("word", ["Łódź", "Plzeň", "Petőfi utca"])
+def test_a_csv_in_windows_1250_is_never_garbled(tmp_path, word):
+    (path := tmp_path / "a.csv").write_bytes(f"x;y;name\n{X};{Y};{word}\n".encode("cp1250"))
+    with pytest.raises(InputError, match=r"\|encoding="):
+        read(points=path)
+    assert read(points=f"{path}|encoding=windows-1250").attributes.name[0] == word
+    for wrong, cause in (("utf-8", "in another encoding"), ("klingon", "not an encoding")):
+        with pytest.raises(InputError, match=cause):
+            read(points=f"{path}|encoding={wrong}")
+
+
+def test_a_url_is_refused_without_its_secrets():
+    for url in ("https://me:SECRET@example.invalid/a.gpkg?token=SECRET", "/vsicurl/https://example.invalid/a?t=SECRET"):
+        with pytest.raises(InputError, match="Download it") as error:
+            read(url)
+        assert "SECRET" not in str(error.value)
+
+
+def test_one_kind_of_geometry_is_chosen_as_qgis_names_it(tmp_path):
+    layer(Point(X, Y), HOUSE, n=[1, 2]).to_file(tmp_path / "a.geojson")
+    assert read(f"{tmp_path}/a.geojson|geometrytype=Polygon").attributes.n.tolist() == [2]
