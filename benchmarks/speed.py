@@ -1,6 +1,9 @@
-"""The product beside stock SAM 2.1, with the accuracy beside every time:  speed.py DATA [CASE ...]
+"""The product beside a release and stock SAM 2.1, with the accuracy beside every time.
 
-Every time is of a whole process, with weights and compiled graphs on disk and no embedding cache. Not for Windows.
+python benchmarks/speed.py DATA [--release CHECKOUT] [CASE ...]
+
+Every time is of a whole process, with weights and compiled graphs on disk and no embedding cache. The product and the
+release take turns, and the quicker of each one's runs counts, so the first may compile. Not for Windows.
 """
 
 import argparse
@@ -10,146 +13,165 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import geopandas as gpd
 
 from mmsam_geo.evaluation import score_layer
 
-STOCK = Path(__file__).with_name("stock.py")
-COMMAND = [sys.executable, "-m", "mmsam_geo"]
-SCRIPT = "import sys, json, mmsam_geo; mmsam_geo.segment_tiles(*json.loads(sys.argv[1]), overwrite=True)"
+PRODUCT, STOCK = Path(__file__).resolve().parents[1], Path(__file__).resolve().with_name("stock.py")
+OUTPUT = "out.gpkg"
+DEFAULT_CASES = ("rgb", "fused", "fused-search", "no-bfloat16", "first-run")
 
 
-class Bench:
-    def __init__(self, data, scratch):
-        self.scenes, self.scratch, self.output = data / "scenes", scratch, scratch / "out.gpkg"
-        self.centre, self.banepa = self.scenes / "beziers-centre", self.scenes / "banepa"
-        self.rgb, self.boxes, self.one_box = self.centre / "rgb.tif", self.centre / "boxes.gpkg", scratch / "one.gpkg"
-        gpd.read_file(self.boxes)[60:61].to_file(self.one_box)
-        self.stock = cache(self.stock)
+@dataclass
+class Case:
+    name: str
+    arguments: list
+    """Python's."""
+    scene: Path | None = None
+    stock: tuple = ()
+    """The arguments of stock.py for the same job."""
+    variables: dict = field(default_factory=dict)
+    requests: str = ""
 
-    def time(self, name, command, scene=None, against=None, feed=None, **variables):
-        """Print a row, and return its seconds."""
-        self.output.unlink(missing_ok=True)
-        environment = os.environ | {"MMSAM_GEO_EMBEDDING_CACHE_GB": "0"} | variables
-        with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as requests:
-            requests.write((feed or "").encode())
-            requests.seek(0)
-            start = time.perf_counter()
-            process = subprocess.Popen(list(map(str, command)), env=environment, stdin=requests, stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - start
-            log.seek(0)
-            printed = log.read().decode()
-        if status or (feed and '"error"' in printed):
-            sys.exit(f"{name} failed:\n{printed}")
-        if feed:
-            self.save_replies(printed)
-        if name:
-            ratio = f"{against / seconds:.1f}" if against else ""
-            gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-            print(f"| {name} | {seconds:.2f} | {ratio} | {gigabytes:.2f} | {self.accuracy(scene)} |", flush=True)
-        return seconds
 
-    def accuracy(self, scene):
-        if scene is None:
-            return ""
-        found, truth = gpd.read_file(self.output), gpd.read_file(scene / "buildings.gpkg")
-        if "building_id" not in found:
-            return f"{score_layer(found, truth).pooled_iou:.1f} pooled"
-        return f"{score_layer(found, truth[truth.building_id.isin(found.building_id)]).building_iou:.1f}"
+class Result(NamedTuple):
+    seconds: float
+    gigabytes: float
+    accuracy: str
 
-    def save_replies(self, printed):
-        replies = [json.loads(line) for line in printed.splitlines() if line.startswith("{") and '"geometry"' in line]
-        shapes = gpd.GeoSeries.from_wkt([reply["result"]["geometry"] for reply in replies], crs=2154)
-        gpd.GeoDataFrame({"building_id": [reply["id"] for reply in replies]}, geometry=shapes).to_file(self.output)
 
-    def stock(self, name, scene, rgb, boxes, method="sam2"):
-        return self.time(name, [sys.executable, STOCK, method, rgb, boxes, self.output], scene)
+def cases(scenes, scratch):
+    centre, banepa, dordogne = scenes / "beziers-centre", scenes / "banepa", scenes / "dordogne"
+    photo, boxes, one_box, cloud = (
+        centre / "rgb.tif",
+        centre / "boxes.gpkg",
+        scratch / "one.gpkg",
+        dordogne / "points.laz",
+    )
+    gpd.read_file(boxes)[60:61].to_file(one_box)
+    command = ["-m", "mmsam_geo"]
+    segment = [*command, "segment", "-o", OUTPUT]
+    rgb, height, stock = [*segment, "--rgb", photo], ["--height", centre / "height.tif"], (centre, "sam2", photo, boxes)
+    script = f"import mmsam_geo; mmsam_geo.segment_tiles({{'rgb': {str(photo)!r}}}, {str(boxes)!r}, {OUTPUT!r})"
+    requests = [{"id": 0, "method": "open", "params": {"sources": {"rgb": str(photo)}}}] + [
+        {"id": box.building_id, "method": "segment", "params": {"box": box.geometry.wkt}}
+        for box in gpd.read_file(boxes).itertuples()
+    ]
+    feed = "".join(json.dumps(request) + "\n" for request in requests)
+    return {
+        "rgb": Case("RGB, boxes", [*rgb, "--boxes", boxes], centre, stock),
+        "fused": Case("RGB + height, boxes", [*rgb, *height, "--boxes", boxes], centre, stock),
+        "search": Case("RGB, no prompts", rgb, centre),
+        "fused-search": Case("RGB + height, no prompts", [*rgb, *height], centre),
+        "no-bfloat16": Case(
+            "RGB, boxes, without bfloat16", [*rgb, "--boxes", boxes], centre, stock, {"MMSAM_GEO_PRECISION": "int8"}
+        ),
+        "float32": Case(
+            "RGB, boxes, in float32", [*rgb, "--boxes", boxes], centre, stock, {"MMSAM_GEO_PRECISION": "float32"}
+        ),
+        "python": Case("RGB, boxes, from Python", ["-c", script], centre, stock),
+        "serve": Case("RGB, box by box to `serve`", [*command, "serve"], centre, stock, requests=feed),
+        "one": Case("RGB, one box", [*rgb, "--boxes", one_box], centre, (centre, "sam2", photo, one_box)),
+        "samgeo": Case(
+            "RGB, boxes, beside segment-geospatial", [*rgb, "--boxes", boxes], centre, (centre, "samgeo", photo, boxes)
+        ),
+        "dense": Case(
+            "banepa (trained on), boxes",
+            [*segment, "--rgb", banepa / "rgb", "--boxes", banepa / "boxes.gpkg"],
+            banepa,
+            (banepa, "sam2", banepa / "rgb", banepa / "boxes.gpkg"),
+        ),
+        "lidar": Case(
+            "dordogne's LAZ, rasterized before, boxes",
+            [*segment, "--rgb", cloud, "--lidar", cloud, "--crs", "EPSG:2154", "--boxes", dordogne / "boxes.gpkg"],
+            dordogne,
+        ),
+        "help": Case("`mmsam-geo --help`", [*command, "--help"]),
+    }
 
-    def stock_centre(self):
-        return self.stock("beziers-centre, stock SAM 2.1", self.centre, self.rgb, self.boxes)
 
-    def segment(self, name, scene, against, *options, **variables):
-        return self.time(name, [*COMMAND, "segment", *options, "-o", self.output], scene, against, **variables)
-
-    def sparse(self):
-        stock, options = self.stock_centre(), ["--rgb", self.rgb, "--boxes", self.boxes]
-        height = ["--height", self.centre / "height.tif"]
-        self.segment("beziers-centre, RGB", self.centre, stock, *options)
-        self.segment("beziers-centre, RGB + height", self.centre, stock, *options, *height)
-        arguments = json.dumps([{"rgb": str(self.rgb)}, str(self.boxes), str(self.output)])
-        self.time("beziers-centre, RGB, from Python", [sys.executable, "-c", SCRIPT, arguments], self.centre, stock)
-
-    def serve(self):
-        requests = [{"id": 0, "method": "open", "params": {"sources": {"rgb": str(self.rgb)}}}]
-        for box in gpd.read_file(self.boxes).itertuples():
-            requests.append({"id": box.building_id, "method": "segment", "params": {"box": box.geometry.wkt}})
-        feed = "".join(json.dumps(request) + "\n" for request in requests)
-        self.time(
-            "beziers-centre, RGB, box by box to `serve`", [*COMMAND, "serve"], self.centre, self.stock_centre(), feed
+def run(case, checkout, scratch, **variables):
+    output = scratch / OUTPUT
+    output.unlink(missing_ok=True)
+    variables = {"PYTHONPATH": str(checkout), "MMSAM_GEO_EMBEDDING_CACHE_GB": "0"} | case.variables | variables
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryFile("w+") as requests:
+        requests.write(case.requests)
+        requests.seek(0)
+        command, start = [sys.executable, *map(str, case.arguments)], time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=scratch, env=os.environ | variables, stdin=requests, stdout=log, stderr=log
         )
-
-    def float32(self):
-        options = ["--rgb", self.rgb, "--boxes", self.boxes]
-        for name in ("", "beziers-centre, RGB, without bfloat16"):
-            self.segment(name, self.centre, self.stock_centre(), *options, MMSAM_GEO_PRECISION="float32")
-
-    def caches(self):
-        options, fresh = ["--rgb", self.rgb, "--boxes", self.boxes], {"MMSAM_GEO_CACHE": str(self.scratch / "cache")}
-        for name in ("first run, which compiles", "again, from the embedding cache"):
-            variables = fresh | {"MMSAM_GEO_EMBEDDING_CACHE_GB": "2"}
-            self.segment(f"beziers-centre, RGB, {name}", self.centre, self.stock_centre(), *options, **variables)
-
-    def one(self):
-        stock = self.stock("one box, stock SAM 2.1", self.centre, self.rgb, self.one_box)
-        self.segment("one box", self.centre, stock, "--rgb", self.rgb, "--boxes", self.one_box)
-
-    def dense(self):
-        rgb, boxes = self.banepa / "rgb", self.banepa / "boxes.gpkg"
-        stock = self.stock("banepa, stock SAM 2.1", self.banepa, rgb, boxes)
-        self.segment("banepa (trained on)", self.banepa, stock, "--rgb", rgb, "--boxes", boxes)
-
-    def search(self):
-        self.segment("beziers-centre, RGB, no prompts", self.centre, self.stock_centre(), "--rgb", self.rgb)
-
-    def lidar(self):
-        scene = self.scenes / "dordogne"
-        cloud = self.scratch / "points.laz"  # A new file, so that it is rasterized.
-        cloud.write_bytes((scene / "points.laz").read_bytes())
-        options = ["--rgb", cloud, "--lidar", cloud, "--crs", "EPSG:2154", "--boxes", scene / "boxes.gpkg"]
-        self.segment("dordogne, from its LAZ", scene, None, *options)
-
-    def start(self):
-        self.time("`mmsam-geo --help`", [*COMMAND, "--help"])
-        self.time("`import mmsam_geo`", [sys.executable, "-c", "import mmsam_geo"])
-
-    def train(self):
-        scene = self.scenes / "beziers-north"
-        options = ["--rgb", scene / "rgb.tif", "--height", scene / "height.tif", "--boxes", scene / "boxes.gpkg"]
-        self.time(
-            "`train --minutes 1` on beziers-north",
-            [*COMMAND, "train", *options, "--minutes", 1, "-o", self.scratch / "model"],
-        )
-
-    def samgeo(self):
-        self.stock("beziers-centre, segment-geospatial with ViT-B", self.centre, self.rgb, self.boxes, "samgeo")
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        printed = log.read()
+    if status or (case.requests and '"error"' in printed):
+        sys.exit(f"{case.name} failed in {checkout}:\n{printed}")
+    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    if case.scene is None:
+        return Result(seconds, gigabytes, "")
+    truth = gpd.read_file(case.scene / "buildings.gpkg")
+    return Result(
+        seconds, gigabytes, accuracy(replies(printed, truth.crs) if case.requests else gpd.read_file(output), truth)
+    )
 
 
-CASES = ("start", "one", "sparse", "serve", "search", "lidar", "dense", "float32", "caches", "train", "samgeo")
+def replies(printed, crs):
+    lines = [json.loads(line) for line in printed.splitlines() if line.startswith("{") and '"geometry"' in line]
+    shapes = gpd.GeoSeries.from_wkt([line["result"]["geometry"] for line in lines], crs=crs)
+    return gpd.GeoDataFrame({"building_id": [line["id"] for line in lines]}, geometry=shapes)
+
+
+def accuracy(found, truth):
+    if "building_id" not in found:
+        return f"{score_layer(found, truth).pooled_iou:.1f} pooled"
+    return f"{score_layer(found, truth[truth.building_id.isin(found.building_id)]).building_iou:.1f}"
+
+
+def cells(result, product=None):
+    if result is None:
+        return "| | | | "
+    times = f"| {result.seconds / product.seconds:.2f} " if product else ""
+    return f"| {result.seconds:.2f} | {result.gigabytes:.2f} | {result.accuracy} {times}"
+
+
+def main(options, scratch):
+    known, stock = cases(options.data.resolve() / "scenes", scratch), {(): None}
+    checkouts = [PRODUCT, *([options.release.resolve()] if options.release else [])]
+    columns = "s | GB | IoU | times as fast"
+    print(f"| case | s | GB | IoU | release: {columns} | stock: {columns} |\n" + "|---" * 12 + "|")
+    for name in options.cases:
+        if name == "first-run":
+            for case in (known["rgb"], known["fused"]):
+                cache = tempfile.mkdtemp(dir=scratch)
+                for turn in ("first run, which compiles", "second run"):
+                    result = run(case, PRODUCT, scratch, MMSAM_GEO_CACHE=cache)
+                    print(f"| {case.name}: {turn} {cells(result)}{cells(None) * 2}|", flush=True)
+            continue
+        case = known[name]
+        turns = [[run(case, checkout, scratch) for checkout in checkouts] for _ in range(options.runs)]
+        ours, *release = map(min, zip(*turns, strict=True))
+        if case.stock not in stock:
+            scene, *arguments = case.stock
+            stock[case.stock] = run(Case("stock", [STOCK, *arguments, OUTPUT], scene), PRODUCT, scratch)
+        others = cells(release[0] if release else None, ours) + cells(stock[case.stock], ours)
+        print(f"| {case.name} {cells(ours)}{others}|", flush=True)
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=CASES, help=f"of {', '.join(CASES)}")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch))
-        both = {"rgb": str(bench.rgb), "height": str(bench.centre / "height.tif")}
-        warm_up = "import sys, json, mmsam_geo; mmsam_geo.Segmenter(json.loads(sys.argv[1]))"
-        bench.time("", [sys.executable, "-c", warm_up, json.dumps(both)])
-        print("| case | seconds | times stock | peak GB | IoU |\n|---|---|---|---|---|")
-        for case in arguments.cases:
-            getattr(bench, case)()
+    parser.add_argument(
+        "cases",
+        nargs="*",
+        default=DEFAULT_CASES,
+        help="rgb fused fused-search no-bfloat16 first-run, or search float32 python serve one samgeo dense lidar help",
+    )
+    parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
+    parser.add_argument("--runs", type=int, default=2)
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_intermixed_args(), Path(folder))

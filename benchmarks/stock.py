@@ -7,26 +7,21 @@ sweep finds. RGB is an 8-bit raster or a folder of them, and BOXES is in its CRS
 import sys
 from pathlib import Path
 
-import geopandas as gpd
 import numpy as np
-import rasterio.features
-import rasterio.merge
-import shapely
 import torch
-from affine import Affine
 
 SIDE, MARGIN = 1024, 16
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def plan(boxes, size):
+def plan(boxes, size, least=SIDE):
     """Yield each window's corner and side, and the boxes that it takes."""
     left = set(range(len(boxes)))
     for first in np.argsort(boxes[:, 1], kind="stable"):
         if first not in left:
             continue
         x0, y0, x1, y1 = boxes[first]
-        side = int(max(SIDE, max(x1 - x0, y1 - y0) + 2 * MARGIN + 2))
+        side = int(max(least, max(x1 - x0, y1 - y0) + 2 * MARGIN + 2))
         corners = np.array([(x, y0 - MARGIN) for x in np.linspace(x1 + MARGIN - side, x0 - MARGIN, 16)])
         corners = corners.clip(0, np.maximum(0, size - side)).astype(int)
         held = [[i for i in left if (boxes[i, :2] >= at).all() and (boxes[i, 2:] <= at + side).all()] for at in corners]
@@ -77,6 +72,13 @@ def samgeo():
 
 @torch.inference_mode()
 def main(method, rgb, boxes_path, output):
+    # Imported here, because gpu.py takes `plan` to machines that have no GIS library.
+    import geopandas as gpd
+    import rasterio.features
+    import rasterio.merge
+    import shapely
+    from affine import Affine
+
     masks = {"sam2": sam2, "samgeo": samgeo}[method]()
     bands, transform = rasterio.merge.merge(sorted(Path(rgb).glob("*.tif")) or [rgb], indexes=[1, 2, 3])
     image, size = bands.transpose(1, 2, 0), np.array(bands.shape[:0:-1])

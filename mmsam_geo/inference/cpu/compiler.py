@@ -38,7 +38,7 @@ class Compiler:
 
     def __init__(self, spec: ModelSpec, fingerprint: str, precision: Precision) -> None:
         self._spec, self._fingerprint, self._precision = spec, fingerprint, precision
-        self._encoder: tuple[tuple[str, ...], Any, list[int8.Range]] | None = None
+        self._encoders: dict[tuple[str, ...], tuple[Any, list[int8.Range]]] = {}
 
     def graph(self, part: Subgraph) -> Any:
         if not templates.is_shipped(self._spec, part):
@@ -53,14 +53,13 @@ class Compiler:
 
     def _sized_encoder(self, part: Subgraph) -> Any:
         bands = templates.bands_of(self._spec, part)
-        if not self._encoder or self._encoder[0] != part.sensors:
-            self._encoder = None  # frees the last one first
+        if part.sensors not in self._encoders:
             free = _folded(templates.build(self._spec, part))  # which merges LoRA into the weights
             adapter = self._spec.adapters.get(part.sensors[0])
             side = 2 * WINDOW if adapter and adapter.half_resolution else WINDOW
             ranges = int8.calibrate(_sized(free, bands, side)) if self._precision.int8 else []
-            self._encoder = part.sensors, free, ranges
-        _, free, ranges = self._encoder
+            self._encoders[part.sensors] = free, ranges
+        free, ranges = self._encoders[part.sensors]
         model = _sized(free, bands, part.size)
         if ranges:
             int8.quantize(model, ranges, self._precision.vnni)

@@ -54,7 +54,9 @@ def quantize(model: Any, ranges: list[Range], vnni: bool) -> None:
         outputs = (follower if kind in ("Gelu", "VariadicSplit") else last).outputs()
         parts = (np.split(values, len(outputs)) for values in (levels, scale, bias))
         for output, *own in zip(outputs, *parts, strict=True):
-            result = (_as_product if vnni else _as_convolution)(layer.input_value(0), *own, gelu=kind == "Gelu")
+            result = (_as_product if vnni else _as_convolution)(
+                layer.input_value(0), own[0], own[1], own[2], kind == "Gelu"
+            )
             output.replace(ops.reshape(result, list(output.shape), False).output(0))
 
 

@@ -3,9 +3,10 @@
 import mmap
 import shutil
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from mmsam_geo.cache import cached_folder, digest
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.cpu.compiler import Compiler, definition
 from mmsam_geo.inference.cpu.precision import pick_precision
+from mmsam_geo.inference.cpu.templates import is_shipped
 from mmsam_geo.inference.subgraphs import Interrupted, Subgraph, completed
 from mmsam_geo.models.spec import ModelSpec
 
@@ -30,7 +32,7 @@ class OpenVinoRuntime:
     decoded_together: int | None = 4
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._core, self._precision, weights = openvino.Core(), pick_precision(), spec.fingerprint()
+        self._spec, self._core, self._precision, weights = spec, openvino.Core(), pick_precision(), spec.fingerprint()
         self._compiler = partial(Compiler, spec, weights, self._precision)
         processor = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self.fingerprint = digest(weights, definition(spec), openvino.get_version(), processor, self._precision)
@@ -39,9 +41,18 @@ class OpenVinoRuntime:
         self._loading = threading.Lock()
 
     def prepare(self, parts: Iterable[Subgraph]) -> None:
-        compiler = self._compiler()
-        for part in sorted(parts, key=astuple):  # An encoder's sizes then follow each other, and share its weights.
-            self.compiled_folder(part, compiler)
+        """Compiling uses one core, so two encoders are compiled at a time. Tracing with torch takes its turn."""
+        groups = defaultdict(list)
+        for part in parts:
+            groups[part.sensors if part.kind == "encode" and is_shipped(self._spec, part) else ()].append(part)
+
+        def compile_all(group: list[Subgraph]) -> None:
+            compiler = self._compiler()
+            for part in group:
+                self.compiled_folder(part, compiler)
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(compile_all, groups.values()))
 
     def compiled_folder(self, part: Subgraph, compiler: Compiler | None = None) -> Path:
         build = partial(self._compile, part, compiler or self._compiler())

@@ -43,7 +43,7 @@ def trace_templates() -> Iterator[tuple[str, Template]]:
     """Every template, by name."""
     network, sensor = Network(ModelSpec("stock", BACKBONE)), Subgraph("encode", ("sensor",))
     yield from _encoder_templates(network, Subgraph("encode", ("rgb",)))
-    done = set()
+    done: set[str] = set()
     for choices in product(TUNINGS, NORMALISATIONS, (False, True)):
         adapter = AdapterSpec(COUNT, *choices)
         if names := set(template_names(replace(network.spec, adapters={"sensor": adapter}), sensor)) - done:
