@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.extras import require
 
 if TYPE_CHECKING:
     from mmsam_geo.batch import IncompleteError, segment_tiles
@@ -39,4 +40,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that importing the package is instant."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "train":
+        require("train", "Training")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -10,6 +10,7 @@ from PIL import Image
 from mmsam_geo.frames.colours import false_colour, normalised
 from mmsam_geo.frames.frame import Frame, Shape, fitted, fitted_boxes, to_square
 from mmsam_geo.inference.passes import Levels, decode, fuse
+from mmsam_geo.inference.runtime import open_runtime
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.inference.visibility import share_seen
 from mmsam_geo.models.prompting import Prompt
@@ -19,24 +20,17 @@ from mmsam_geo.pixels import Pixels
 STOCK_MODEL = "sam2.1-tiny"
 """The default for plain images, since the shipped models know only buildings from above."""
 BATCH = 8
-"""Boxes to decode at once. One box's window may be the whole image, so all at once could take gigabytes."""
+"""Boxes to decode at once on a GPU. One box's window may be the whole image, so all at once could take gigabytes."""
 
 Found = tuple[int, NDArray[np.bool_], float]
 """A box's index, its mask at the frame's size, and its score."""
 
 
 class Masker:
-    """A model, and the side to which it scales a frame.
-
-    It always runs in torch: the CPU's compiled graphs are made for a scene's tile sizes and for aerial pictures.
-    """
+    """A model, and the side to which it scales a frame."""
 
     def __init__(self, spec: ModelSpec, side: int) -> None:
-        from mmsam_geo.inference.torch_runtime import TorchRuntime
-        from mmsam_geo.models.devices import pick_device
-
-        self.spec, self.side = spec, side
-        self._runtime = TorchRuntime(spec, pick_device())
+        self.spec, self.side, self._runtime = spec, side, open_runtime(spec)
 
     def taken(self, frame: Frame) -> list[str]:
         """The frame's sensors that the model has an encoder for."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.extras import require
 from mmsam_geo.frames.dataset import Dataset
 from mmsam_geo.frames.frame import SIDE, Frame
 from mmsam_geo.frames.pairs import BoxesLike, ImageLike, is_folder, list_pairs
@@ -154,6 +155,7 @@ def train_images(
     **options: Any,
 ) -> "TrainedModel":
     """Teach a model the sensors in a folder of images each. The other keywords are those of `train_dataset`."""
+    require("train", "Training")
     from mmsam_geo.training.api import train_dataset
 
     entries = list_pairs(images, boxes, calibration)

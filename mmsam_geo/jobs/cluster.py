@@ -14,6 +14,7 @@ import numpy as np
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.extras import require
 from mmsam_geo.inference.buildings import Heights
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
@@ -56,10 +57,9 @@ _open_job: dict[str, tuple[Worker, list[ReadFailure]]] = {}
 
 @contextmanager
 def connect(address: str) -> Iterator["Client"]:
-    try:
-        from distributed import Client
-    except ModuleNotFoundError as error:
-        raise InputError('--scheduler needs Dask distributed. Run: pip install "mmsam-geo[dask]"') from error
+    require("dask", "--scheduler")
+    from distributed import Client
+
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
