@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
@@ -149,6 +150,20 @@ class Segmenter:
         near = region & centre.buffer(AHEAD**0.5 * STRIDE / 2 * grid.affine.a, cap_style="square")
         tiles = covering_tiles(grid, near)
         self._tiles.prefetch(sorted(tiles, key=lambda tile: tile.window(grid).extent.geom.centroid.distance(centre)))
+
+    def expect(self, boxes: Sequence[Area], crs: object = None) -> int:
+        """Announce the `boxes`, in `crs`, that `segment` will get next, so that they share tiles as in a batch job.
+
+        Returns how many of them were planned for. Announce the rest after those.
+        """
+        grid, nowhere = self._predictor.grid, np.empty((0, 3))
+        extents, counts = [], []
+        for count, box in enumerate(boxes):
+            with suppress(InputError):  # `segment` reports it, when that box's turn comes.
+                if prompt := place(grid, self.scene.coverage, np.array(self._to_grid(box, crs).bounds), nowhere, ""):
+                    extents.append(prompt.extent)
+                    counts.append(count)
+        return [*counts, len(boxes)][self._tiles.plan(np.reshape(extents, (-1, 4)))]
 
     def gate_weights(self, area: Area, crs: object = None) -> tuple[GeoBox, dict[str, NDArray[np.float32]]]:
         """A grid over `area`, which is in `crs`, and on it each sensor's weight in the fusion, from 0 to 1.

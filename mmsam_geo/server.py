@@ -6,11 +6,13 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from queue import Queue
 from typing import Any, TextIO, TypeVar
 
 import numpy as np
@@ -25,6 +27,9 @@ from mmsam_geo.segmenter import Segmenter
 
 PROTOCOL = 1
 METHODS = ("open", "segment", "find", "prefetch", "gate_weights")
+
+MAX_WAITING = 500
+"""Requests that are read ahead."""
 
 T = TypeVar("T")
 Message = dict[str, Any]
@@ -84,6 +89,21 @@ class Session:
         write_cog(Path(output), grid, list(by_sensor), read, overwrite=overwrite)
         return {"sensors": list(by_sensor)}
 
+    def expect(self, lines: Sequence[str]) -> int:
+        """Plan tiles for the boxes that these requests begin with, and return how many requests that covers."""
+        boxes: list[shapely.Geometry] = []
+        crs = None
+        with suppress(Exception):  # Whatever is wrong with a request is reported when it is answered.
+            for request in map(_parse, lines):
+                params = request["params"]
+                if request["method"] != "segment" or (boxes and params.get("crs") != crs):
+                    break
+                crs = params.get("crs")
+                boxes.append(_geometry(params["box"]))
+        with suppress(Exception):
+            return self._segmenter.expect(boxes, crs) if len(boxes) > 1 else 1
+        return len(boxes)
+
     def close(self) -> None:
         if self._opened is not None:
             self._opened.close()
@@ -104,10 +124,33 @@ def serve() -> None:
     send({"event": "ready", "protocol": PROTOCOL, "version": version("mmsam-geo")})
     session = Session()
     try:
-        for line in filter(str.strip, requests):
-            send(_answer(session, line))
+        for lines in _arrivals(requests):
+            planned = 0
+            for number, line in enumerate(lines):
+                if number >= planned:
+                    planned = number + session.expect(lines[number:])
+                send(_answer(session, line))
     finally:
         session.close()
+
+
+def _arrivals(requests: TextIO) -> Iterator[list[str]]:
+    """Each time, the next line and those that are already waiting behind it."""
+    waiting: Queue[str | None] = Queue(MAX_WAITING)
+
+    def read() -> None:
+        try:
+            for line in filter(str.strip, requests):
+                waiting.put(line)
+        finally:
+            waiting.put(None)
+
+    threading.Thread(target=read, name="mmsam_geo requests", daemon=True).start()
+    while True:
+        lines = [waiting.get(), *(waiting.get() for _ in range(waiting.qsize()))]
+        yield [line for line in lines if line]
+        if lines[-1] is None:
+            return
 
 
 def _claim_standard_streams() -> tuple[TextIO, TextIO]:

@@ -1,6 +1,8 @@
 """The `mmsam-geo` command. Command modules import the library inside their functions, so `--help` is quick."""
 
+import io
 import logging
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +19,15 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows a redirected stream has the local code page, which lacks many letters of names and paths.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        # On Windows Click would expand even a quoted pattern, such as --dsm "dsm/*.tif", into several arguments.
+        options["windows_expand_args"] = False
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from mmsam_geo.images.masks import STOCK_MODEL, Found, Masker
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.drafts import check_file, draft_folder, protect_inputs, put_in_place, reporting, resolved
 from mmsam_geo.progress import progress
+from mmsam_geo.training.settings import Settings
 
 if TYPE_CHECKING:
     from mmsam_geo.training.api import TrainedModel
@@ -152,13 +153,48 @@ def train_images(
     output: str | os.PathLike[str],
     *,
     calibration: ImageLike | None = None,
-    **options: Any,
+    side: int = SIDE,
+    model: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = Settings.seed,
+    recipe: str = Settings.recipe,
+    tuning: str | None = None,
+    loss: str = Settings.loss,
+    batch: int = Settings.batch,
+    memory: float = Settings.memory,
 ) -> "TrainedModel":
-    """Teach a model the sensors in a folder of images each. The other keywords are those of `train_dataset`."""
+    """Teach a model new sensors from views with boxes, and no masks.
+
+    Args:
+        images: A folder for each sensor. Files are paired by name.
+        boxes: A CSV file or table with the columns image, xmin, ymin, xmax and ymax, in pixels.
+        output: The model folder to write.
+        calibration: KITTI's calibration, for the sensor `scan`: a file, a folder of them, or a (3, 4) matrix.
+        side: Pixels to scale each image's longer side to.
+        model: The name or folder of the model to start from. By default stock SAM 2.1 tiny.
+
+    The other arguments are those of `mmsam_geo.train`.
+    """
     require("train", "Training")
     from mmsam_geo.training.api import train_dataset
 
     entries = list_pairs(images, boxes, calibration)
     first = next(iter(images.values()))
     label = "The arrays" if isinstance(first, np.ndarray) else os.fspath(first)
-    return train_dataset(Dataset(label, ["object"], lambda split: entries), output, **options)
+    return train_dataset(
+        Dataset(label, ["object"], lambda split: entries),
+        output,
+        side=side,
+        model=model,
+        overwrite=overwrite,
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        recipe=recipe,
+        tuning=tuning,
+        loss=loss,
+        batch=batch,
+        memory=memory,
+    )

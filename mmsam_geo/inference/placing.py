@@ -87,6 +87,8 @@ def tile_prompts(
         elif prompt := place(grid, coverage, prompts.boxes[row], prompts.points[row], f"{label}, row {row + 1}"):
             placed[row], extents[row] = prompt, prompt.extent
     kept = np.fromiter(placed, np.intp)
+    if len(prompts.shapes):
+        placed = {row: with_shape(prompt, prompts.shapes[row]) for row, prompt in placed.items()}
     return [(tile, {row: placed[row] for row in kept[members].tolist()}) for tile, members in plan_tiles(extents[kept])]
 
 

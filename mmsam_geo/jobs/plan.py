@@ -19,6 +19,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.prompts import read_polygons, read_prompts
 from mmsam_geo.prompts.layers import label_of
+from mmsam_geo.prompts.schema import Schema
 from mmsam_geo.scene.tiles import Tile
 from mmsam_geo.scene.tiling import STRIDE
 
@@ -39,6 +40,7 @@ class Rows:
     numbers: NDArray[np.intp]
     attributes: pd.DataFrame
     ground: NDArray[np.object_]
+    schema: Schema
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ def plan_job(request: Request, predictor: Predictor) -> Plan:
         predictor.scene.anchor_to(ground)
     numbers = np.arange(len(prompts)) if area is None else _within(area, ground, label)
     tiles = tile_prompts(predictor.grid, predictor.coverage, prompts, numbers, label)
-    return Plan(numbered_blocks(tiles), Rows(label, numbers, prompts.attributes.iloc[numbers], ground[numbers]))
+    return Plan(
+        numbered_blocks(tiles), Rows(label, numbers, prompts.attributes_of(numbers), ground[numbers], prompts.schema)
+    )
 
 
 def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> NDArray[np.intp]:

@@ -25,7 +25,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
 from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
 from mmsam_geo.models.spec import find_model
-from mmsam_geo.outputs.vectors import write_buildings
+from mmsam_geo.outputs.vectors import draft_layer
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.sources.damage import tolerating
@@ -194,6 +194,7 @@ def _pieces(job: Job, footprints: Sequence[Prediction]) -> list[list[Piece]]:
 
 def _write(job: Job, table: Table, take: Take) -> None:
     scene, spaces = job.predictor.scene, job.spaces
+    metadata = job.metadata() if spaces else {}
 
     def frames() -> Iterator[gpd.GeoDataFrame]:
         for frame in table.frames():
@@ -201,14 +202,15 @@ def _write(job: Job, table: Table, take: Take) -> None:
             yield frame
 
     if "output" in spaces:
-        write_buildings(frames(), spaces["output"].draft)
+        space, schema = spaces["output"], job.plan.rows.schema if job.plan.rows else None
+        draft_layer(frames(), space.draft, schema=schema, metadata=metadata, target=space.target)
     else:
         for frame in table.frames():
             take(frame)
     if "mask" in spaces:
-        from mmsam_geo.outputs.mask import write_mask
+        from mmsam_geo.outputs.geotiff import write_mask
 
-        write_mask(spaces["mask"].draft, scene.grid, table.shapes())
+        write_mask(spaces["mask"].draft, scene.grid, table.shapes(), metadata)
     if "preview" in spaces:
         from mmsam_geo.outputs.preview import write_preview
 
