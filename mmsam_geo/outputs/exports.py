@@ -1,21 +1,29 @@
-"""The formats that GDAL or Arrow writes from the staged layer."""
+"""The formats other than GeoPackage, each streamed from the staged layer."""
 
 import json
+import sqlite3
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import pyogrio.raw
 from pyproj import CRS
 
+from mmsam_geo.outputs.cityjson import write_cityjson
 from mmsam_geo.outputs.drafts import LAYER, check_file, parts_of, put_in_place
-from mmsam_geo.outputs.staging import Layout
+from mmsam_geo.outputs.osm import write_osm
+from mmsam_geo.outputs.staging import Layout, Staged
 
 DRIVERS = {".geojson": "GeoJSON", ".json": "GeoJSON", ".fgb": "FlatGeobuf", ".shp": "ESRI Shapefile"}
+WRITERS = {".city.json": write_cityjson, ".osm": write_osm}
 PARQUET = (".parquet", ".geoparquet")
 
 
-def export(staged: Path, draft: Path, layout: Layout, rows: int) -> None:
+def export(staged: Path, draft: Path, layout: Layout, rows: int, crs: CRS | None) -> None:
     """Convert to the layout's format, and see that all `rows` arrived."""
+    if layout.suffix in WRITERS:
+        with closing(sqlite3.connect(staged)) as database:
+            return WRITERS[layout.suffix](Staged(database, crs), draft, layout.metadata)
     if layout.suffix in PARQUET:
         return _export_parquet(staged, draft, layout)
     driver = DRIVERS[layout.suffix]

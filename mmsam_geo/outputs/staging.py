@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import geopandas as gpd
 import numpy as np
@@ -23,7 +24,7 @@ from pyproj import CRS
 
 from mmsam_geo.outputs.attributes import PREFIX, field_type, field_values, safe_names
 from mmsam_geo.outputs.drafts import LAYER
-from mmsam_geo.prompts.schema import FID, Schema, quoted
+from mmsam_geo.prompts.schema import FID, Schema, quoted, wkb_of
 
 GEOJSON = (".geojson", ".json")
 INDEX = f"rtree_{LAYER}_geom"
@@ -59,8 +60,8 @@ class Layout:
         return wanted if self.suffix in GEOJSON else None
 
 
-def stage(chunks: Iterable[gpd.GeoDataFrame], path: Path, layout: Layout) -> int:
-    """Write the chunks, which must agree in their columns, and return the number of rows."""
+def stage(chunks: Iterable[gpd.GeoDataFrame], path: Path, layout: Layout) -> tuple[int, CRS | None]:
+    """Write the chunks, which must agree in their columns. Returns the number of rows and their CRS."""
     frames = _filled(chunks)
     first = next(frames)
     # In other formats the key is a column like any other, which may well be named fid.
@@ -83,7 +84,40 @@ def stage(chunks: Iterable[gpd.GeoDataFrame], path: Path, layout: Layout) -> int
         for statement in triggers(template).values():
             database.execute(statement)
         database.execute("COMMIT")
-    return len(table.keys)
+    return len(table.keys), first.crs
+
+
+class Batch(NamedTuple):
+    numbers: list[int]
+    attributes: list[dict[str, Any]]
+    shapes: NDArray[np.object_]
+
+
+class Staged:
+    """A staged layer as plain values, for the formats that GDAL does not write."""
+
+    def __init__(self, database: sqlite3.Connection, crs: CRS | None) -> None:
+        self._database, self.crs = database, crs
+        self._fields = dict(database.execute("SELECT name, type FROM pragma_table_info(?) WHERE cid > 1", [LAYER]))
+        [bounds] = database.execute("SELECT min_x, min_y, max_x, max_y FROM gpkg_contents")
+        self.extent = None if None in bounds else shapely.box(*bounds)
+
+    def any_filled(self, name: str) -> bool:
+        sql = f"SELECT count({quoted(name)}) FROM {LAYER}"  # nosec B608
+        return name in self._fields and self._database.execute(sql).fetchone()[0] > 0
+
+    def batches(self) -> Iterator[Batch]:
+        cursor = self._database.execute(f"SELECT * FROM {LAYER}")  # nosec B608
+        while rows := cursor.fetchmany(5000):
+            shapes = shapely.from_wkb([row[1] and wkb_of(row[1]) for row in rows])
+            yield Batch([row[0] for row in rows], [self._attributes(row[2:]) for row in rows], shapes)
+
+    def _attributes(self, values: Iterable[Any]) -> dict[str, Any]:
+        return {
+            name: bool(value) if kind == "BOOLEAN" else value
+            for (name, kind), value in zip(self._fields.items(), values, strict=True)
+            if value not in (None, np.inf, -np.inf)  # JSON has no infinity
+        }
 
 
 def empty_geopackage(

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
@@ -29,9 +30,9 @@ from mmsam_geo.outputs.drafts import (
     resolved,
     suffix_of,
 )
-from mmsam_geo.outputs.exports import DRIVERS, PARQUET, export, place_shapefile
+from mmsam_geo.outputs.exports import DRIVERS, PARQUET, WRITERS, export, place_shapefile
 from mmsam_geo.outputs.geopackage import check_geopackage, place_layer
-from mmsam_geo.outputs.staging import Layout, stage
+from mmsam_geo.outputs.staging import GEOJSON, Layout, stage
 from mmsam_geo.prompts.schema import Schema
 
 PathLike = str | os.PathLike[str]
@@ -75,18 +76,10 @@ def write_rows(
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """As `write_buildings`, but each geometry stays as it is given, with its Z, and may be a point or a line."""
-    target, schema = resolved(path), schema or Schema()
-    suffix = _format(target)
-    shapes, geometry_type = _of_one_type(rows.geometry.to_numpy(), schema, suffix)
-    if suffix == ".shp" and len(set(shapely.get_dimensions(shapes)) - {-1}) > 1:
-        raise InputError(f"{target}: a Shapefile cannot hold polygons beside points or lines. Write a .gpkg.")
-    if suffix == ".fgb" and shapely.has_z(shapes).any():
-        if geometry_type == "Unknown":
-            raise InputError(f"{target}: would lose Z, since not all rows are polygons. Write a .gpkg.")
-        shapes = shapely.force_3d(shapes)  # the format has Z in every row or in none
+    target = resolved(path)
     with draft_folder(target) as folder:
-        layout = Layout(suffix, geometry_type, schema, metadata or {}, as_given=True)
-        _draft([rows.set_geometry(shapes, crs=rows.crs)], draft := folder / f"draft{suffix}", layout, target)
+        draft = folder / f"draft{_format(target)}"
+        draft_rows([rows], draft, schema=schema, metadata=metadata, target=target)
         publish(draft, target, overwrite)
 
 
@@ -112,6 +105,29 @@ def draft_layer(
     _draft(flat, draft, layout, target or draft)
 
 
+def draft_rows(
+    chunks: Iterable[gpd.GeoDataFrame],
+    draft: Path,
+    *,
+    schema: Schema | None = None,
+    metadata: Mapping[str, str] | None = None,
+    target: Path | None = None,
+) -> None:
+    """As `draft_layer`, but each geometry stays as it is given, with its Z, and may be a point or a line."""
+    suffix, schema, target = _format(draft), schema or Schema(), target or draft
+    # The layer's type depends on every row, so the chunks wait on disk until the last has been seen.
+    saved, kinds = [], set()
+    for number, chunk in enumerate(chunks):
+        saved.append(draft.with_name(f"chunk{number}"))
+        with reporting(target):
+            chunk.to_pickle(saved[-1])
+        kinds |= _kinds(chunk.geometry.to_numpy())
+    layout = Layout(suffix, _layer_type(kinds, schema, target), schema, metadata or {}, as_given=True)
+    frames = (pd.read_pickle(file) for file in saved)  # nosec B301
+    typed = (frame.set_geometry(_as_type(frame.geometry.to_numpy(), layout), crs=frame.crs) for frame in frames)
+    _draft(typed, draft, layout, target)
+
+
 def publish(draft: Path, target: Path, overwrite: bool) -> None:
     """Put a finished draft of any format in place. If that fails, it is saved beside the target."""
     with rescuing(draft, target):
@@ -127,9 +143,9 @@ def _draft(chunks: Iterable[gpd.GeoDataFrame], draft: Path, layout: Layout, targ
             # pyogrio takes a "!" in a folder's name for the end of an archive's name.
             plain = vsi_path(draft) == str(draft)
             made = draft if plain else Path(stack.enter_context(TemporaryDirectory()), draft.name)
-            rows = stage(chunks, staged := made.with_name("staged.gpkg"), layout)
+            rows, crs = stage(chunks, staged := made.with_name("staged.gpkg"), layout)
             with reporting(target):  # not round `stage`, where an OSError comes from whatever makes the chunks
-                export(staged, made, layout, rows)
+                export(staged, made, layout, rows, crs)
                 for part in parts_of(made) if not plain else ():
                     if part.exists():
                         shutil.copyfile(part, draft.with_name(part.name))
@@ -139,7 +155,7 @@ def _draft(chunks: Iterable[gpd.GeoDataFrame], draft: Path, layout: Layout, targ
 
 def _format(path: Path) -> str:
     suffix = suffix_of(path)
-    if suffix not in (".gpkg", *DRIVERS, *PARQUET):
+    if suffix not in (".gpkg", *DRIVERS, *PARQUET, *WRITERS):
         raise InputError(
             f"{path}: names no known format. End the name in .gpkg, .geojson, .fgb, .parquet, .shp, .city.json or .osm."
         )
@@ -159,17 +175,34 @@ def _multipolygons(shapes: NDArray[np.object_]) -> NDArray[np.object_]:
     return result
 
 
-def _of_one_type(shapes: NDArray[np.object_], schema: Schema, suffix: str) -> tuple[NDArray[np.object_], str]:
-    """The geometries, and the layer's type. Many programs cannot open a layer that mixes single and multi-polygons."""
-    kinds, shapes = shapely.get_type_id(shapes), shapes.copy()
-    single, multi = kinds == GeometryType.POLYGON, kinds == GeometryType.MULTIPOLYGON
-    if (suffix == ".gpkg" and schema.stored) or not (single | multi | (kinds < 0)).all():
-        return shapes, "Unknown"
-    z = " Z" if shapely.has_z(shapes).any() else ""
-    if DRIVERS.get(suffix) == "GeoJSON":
-        return shapes, "Unknown"
-    if schema.geometry_type.startswith("Polygon") and (shapely.get_num_geometries(shapes) < 2).all():
+def _kinds(shapes: NDArray[np.object_]) -> set[str]:
+    """Which of "Z", "parts", "point", "line" and "polygon" occur. A collection counts as all of the last three."""
+    types, dimensions = shapely.get_type_id(shapes), shapely.get_dimensions(shapes)
+    mixed = types == GeometryType.GEOMETRYCOLLECTION
+    found = {name: mixed | (dimensions == number) for number, name in enumerate(("point", "line", "polygon"))}
+    found |= {"Z": shapely.has_z(shapes), "parts": shapely.get_num_geometries(shapes) > 1}
+    return {name for name, rows in found.items() if rows.any()}
+
+
+def _layer_type(kinds: set[str], schema: Schema, target: Path) -> str:
+    """That of the user's layer, if the rows still fit it. Many programs cannot open a layer of mixed types."""
+    suffix = suffix_of(target)
+    if suffix == ".shp" and len(kinds - {"Z", "parts"}) > 1:
+        raise InputError(f"{target}: a Shapefile cannot hold polygons beside points or lines. Write a .gpkg.")
+    if suffix == ".fgb" and "Z" in kinds and kinds & {"point", "line"}:
+        raise InputError(f"{target}: would lose Z, since not all rows are polygons. Write a .gpkg.")
+    if kinds & {"point", "line"} or suffix in GEOJSON or (suffix == ".gpkg" and schema.stored):
+        return "Unknown"
+    single = schema.geometry_type.startswith("Polygon") and "parts" not in kinds
+    return ("Polygon" if single else "MultiPolygon") + (" Z" if "Z" in kinds else "")
+
+
+def _as_type(shapes: NDArray[np.object_], layout: Layout) -> NDArray[np.object_]:
+    shapes, types = shapes.copy(), shapely.get_type_id(shapes)
+    if layout.geometry_type.startswith("Polygon"):
+        multi = types == GeometryType.MULTIPOLYGON
         shapes[multi] = shapely.get_geometry(shapes[multi], 0)
-        return shapes, f"Polygon{z}"
-    shapes[single] = shapely.multipolygons(shapes[single, None]) if single.any() else []
-    return shapes, f"MultiPolygon{z}"
+    elif layout.geometry_type.startswith("MultiPolygon") and (single := types == GeometryType.POLYGON).any():
+        shapes[single] = shapely.multipolygons(shapes[single, None])
+    # FlatGeobuf has Z in every row or in none.
+    return shapely.force_3d(shapes) if layout.suffix == ".fgb" and layout.geometry_type.endswith("Z") else shapes

@@ -126,6 +126,11 @@ def projected(shapes: gpd.GeoSeries, to_crs: object, label: str) -> gpd.GeoSerie
     return moved
 
 
+def metric_crs(shapes: gpd.GeoSeries) -> CRS:
+    """A CRS in which their lengths are metres of ground: their UTM zone."""
+    return shapes.estimate_utm_crs()
+
+
 def _as_frame(layer: Any, label: str, crs: CRS | None) -> gpd.GeoDataFrame:
     if isinstance(layer, gpd.GeoDataFrame) and layer.active_geometry_name in layer:
         others = [name for name in layer.select_dtypes("geometry") if name != layer.active_geometry_name]

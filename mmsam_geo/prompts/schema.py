@@ -68,8 +68,12 @@ def curved_or_measured(path: Path, layer: str, key: str) -> dict[int, bytes]:
     blobs = {
         int(row["number"]): bytes.fromhex(row["blob"]) for row in _query(path, f"SELECT {fields} FROM {quoted(layer)}")
     }  # nosec B608
-    # The WKB follows 8 bytes of header and an envelope, whose size three bits of the flags give.
-    return {number: blob[8 + (0, 32, 48, 48, 64)[blob[3] >> 1 & 7] :] for number, blob in blobs.items() if blob}
+    return {number: wkb_of(blob) for number, blob in blobs.items() if blob}
+
+
+def wkb_of(blob: bytes) -> bytes:
+    """A GeoPackage's geometry without its 8 bytes of header and its envelope, whose size the flags give."""
+    return blob[8 + (0, 32, 48, 48, 64)[blob[3] >> 1 & 7] :]
 
 
 def describe_geodatabase(schema: Schema, path: Path, layer: str) -> Schema:
