@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import json
 import math
 import os
 import shutil
@@ -9,8 +10,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
+import xxhash
 from filelock import FileLock
 
 from mmsam_geo.errors import InputError
@@ -20,7 +23,15 @@ IN_USE = 600
 SLACK = 0.02
 """The share of a cap that is written between two trims."""
 
+_CHECKSUMS = "checksums.json"
+_RENAME_WAITS = (0.05, 0.2, 0.5, 1, 2, 4)  # seconds
+
+_Content = TypeVar("_Content")
 _untrimmed: dict[Path, float] = {}
+
+
+class CacheError(InputError):
+    """The cache cannot be written."""
 
 
 def cache_root() -> Path:
@@ -52,44 +63,92 @@ def file_stamp(path: Path, *, exact: bool = False) -> tuple[object, ...]:
     return str(path.resolve()), status.st_size, status.st_mtime_ns, exact and status.st_ctime_ns
 
 
-def cached_folder(kind: str, key: str, build: Callable[[Path], None], most_bytes: float = math.inf) -> Path:
-    """The folder that `build` filled for this key. One process builds it, and nobody sees it half-built.
+class CacheEntry:
+    """A folder of the cache, which `build` fills on first use, and again if it is evicted or damaged.
 
-    Past `most_bytes`, other folders of its kind are evicted. So ask for it at each use, rather than keep its path.
+    One process builds it, and nobody sees it half-built. Past `max_bytes`, the least recently used folders of its
+    `kind` are evicted.
     """
-    folder = cache_root() / kind / key
-    if folder.is_dir():
-        mark_used(folder)
-        return folder
-    draft = folder.with_suffix(".draft")
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.with_suffix(".lock")).acquire()
-    except OSError as error:
-        raise _unwritable(folder, error) from error
-    with lock:
-        if not folder.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
+
+    def __init__(self, kind: str, key: str, build: Callable[[Path], None], max_bytes: float = math.inf) -> None:
+        self._folder, self._build, self._max_bytes = cache_root() / kind / key, build, max_bytes
+        self._verified = False
+
+    @property
+    def exists(self) -> bool:
+        return self._folder.is_dir()
+
+    def read(self, load: Callable[[Path], _Content]) -> _Content:
+        """What `load` makes of the folder. Its files are checked on the first call, and again if `load` fails."""
+        mark_used(self._folder)
+        if self._verified:
+            with suppress(OSError, ValueError, EOFError):
+                return load(self._folder)
+        if not self._is_sound():
+            self._rebuild()
+        self._verified = True
+        return load(self._folder)
+
+    def _is_sound(self) -> bool:
+        try:
+            return bool(json.loads((self._folder / _CHECKSUMS).read_bytes()) == _checksums(self._folder))
+        except (OSError, ValueError):
+            return False
+
+    def _rebuild(self) -> None:
+        draft = self._folder.with_suffix(".draft")
+        try:
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self._folder.with_suffix(".lock")).acquire()
+        except OSError as error:
+            raise self._unwritable(error) from error
+        with lock:
+            if self._is_sound():  # another process built it meanwhile
+                return
             try:
-                build(draft)
-                draft.rename(folder)
+                for stale in draft, self._folder:
+                    shutil.rmtree(stale, ignore_errors=True)
+                draft.mkdir()
+                self._build(draft)
+                (draft / _CHECKSUMS).write_text(json.dumps(_checksums(draft)))
+                _rename(draft, self._folder)
             except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EFBIG):
-                    raise _unwritable(folder, error) from error
+                if error.errno in (errno.ENOSPC, errno.EFBIG) or str(error.filename).startswith(str(draft)):
+                    raise self._unwritable(error) from error
                 raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-    mark_used(folder)
-    make_room(folder, most_bytes, IN_USE)
-    return folder
+        make_room(self._folder, self._max_bytes, IN_USE)
+
+    def _unwritable(self, error: OSError) -> CacheError:
+        return CacheError(
+            f"{self._folder.parent}: cannot write to the cache ({error.strerror}). "
+            "Set MMSAM_GEO_CACHE to a writable folder with room."
+        )
 
 
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(
-        f"{folder.parent}: cannot write to the cache ({error.strerror}). "
-        "Set MMSAM_GEO_CACHE to a writable folder with room."
-    )
+def cached_folder(kind: str, key: str, build: Callable[[Path], None], most_bytes: float = math.inf) -> Path:
+    return CacheEntry(kind, key, build, most_bytes).read(lambda folder: folder)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    sums = {}
+    for path in folder.iterdir():
+        if path.name != _CHECKSUMS and path.is_file():
+            with path.open("rb") as file:
+                sums[path.name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return sums
+
+
+def _rename(folder: Path, name: Path) -> None:
+    """Windows refuses to rename a folder while a virus scanner has one of its new files open."""
+    for wait in _RENAME_WAITS:
+        try:
+            folder.rename(name)
+            return
+        except PermissionError:
+            time.sleep(wait)
+    folder.rename(name)
 
 
 def mark_used(entry: Path) -> None:

@@ -20,7 +20,7 @@ def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Pa
     from mmsam_geo.outputs.drafts import check_file, resolved
     from mmsam_geo.outputs.geotiff import write_cog
     from mmsam_geo.scene.grid import plan_grid
-    from mmsam_geo.sources.ground import stated_crs
+    from mmsam_geo.sources.crs import stated_crs
     from mmsam_geo.sources.sensors import open_sources
 
     check_file(resolved(output), overwrite)

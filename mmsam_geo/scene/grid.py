@@ -12,11 +12,21 @@ from odc.geo.geobox import GeoBox
 from pyproj.crs.coordinate_operation import TransverseMercatorConversion
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import EARTH, LONLAT, TRUE_SCALE, extent_text, ground_steps, project
+from mmsam_geo.sources.crs import (
+    EARTH,
+    LONLAT,
+    TRUE_SCALE,
+    extent_text,
+    ground_steps,
+    in_metres,
+    is_local,
+    project,
+    unit_length,
+)
 from mmsam_geo.sources.source import Source
 
 FINEST, COARSEST = 0.1, 0.3  # metres: the default resolution's range, in which a house suits the model
-COARSEST_HEIGHTS = 0.2  # heights have sheer edges, which survive enlarging better than a photo's
+COARSEST_HEIGHTS = 0.2  # with heights, whose sharp edges stay sharp when they are enlarged
 MAX_UPSAMPLING = 4
 MAX_REACH = 1_200_000  # metres from the centre, where a transverse Mercator's scale is 2% off
 ANCHOR = 32  # pixels: the model's coarsest patch
@@ -31,11 +41,7 @@ def plan_grid(sources: Sequence[Source], reference: Source, resolution: float | 
         resolution = _default_resolution(sources, reference, COARSEST_HEIGHTS if heights else COARSEST)
     elif not 0.01 <= resolution <= 1000:
         raise InputError(f"A resolution of {resolution} is out of range. Give metres per pixel, from 0.01 to 1000.")
-    x, y = reference.footprint.geom.envelope.centroid.coords[0]
-    centre = reference.crs.transformer_to_crs(LONLAT)(x, y)
-    for source in sources:
-        _check_reach(source, centre)
-    crs = _in_metres(reference.crs) if _is_true_to_scale(reference.crs, x, y) else _local_mercator(*centre)
+    crs = _grid_crs(sources, reference)
     phase = _phase(reference, resolution) if crs == reference.crs else np.zeros(2)
     bounds = shapely.total_bounds([project(source.footprint, crs).geom for source in sources])
     left, bottom, right, top = np.round(bounds / resolution - np.tile(phase, 2), 3)
@@ -43,6 +49,17 @@ def plan_grid(sources: Sequence[Source], reference: Source, resolution: float | 
     origin = (np.array([column, row]) + phase) * resolution
     transform = Affine(resolution, 0, float(origin[0]), 0, -resolution, float(origin[1]))
     return GeoBox((math.ceil(row - bottom), math.ceil(right - column)), transform, crs)
+
+
+def _grid_crs(sources: Sequence[Source], reference: Source) -> CRS:
+    """The reference's own projection in metres if it will do, so that boxes drawn in it are not rotated."""
+    if is_local(reference.crs):
+        return in_metres(reference.crs)
+    x, y = reference.footprint.geom.envelope.centroid.coords[0]
+    centre = reference.crs.transformer_to_crs(LONLAT)(x, y)
+    for source in sources:
+        _check_reach(source, centre)
+    return in_metres(reference.crs) if _is_true_to_scale(reference.crs, x, y) else _local_mercator(*centre)
 
 
 def _default_resolution(sources: Sequence[Source], reference: Source, coarsest: float) -> float:
@@ -59,7 +76,7 @@ def _is_on_lattice(source: Source, resolution: float) -> bool:
     """Whether the footprint is made of whole north-up pixels of this size."""
     corners = shapely.get_coordinates(source.footprint.geom) / resolution
     steps = corners - corners[0]
-    return source.crs.projected and bool(np.abs(steps - steps.round()).max() < 0.01)
+    return not source.crs.geographic and bool(np.abs(steps - steps.round()).max() < 0.01)
 
 
 def _phase(source: Source, resolution: float) -> np.ndarray:
@@ -84,22 +101,9 @@ def _is_true_to_scale(crs: CRS, x: float, y: float) -> bool:
     """Whether lengths are true in both axes, and y points roughly north."""
     if not crs.projected:
         return False
-    steps = ground_steps(crs, x, y) / crs.proj.axis_info[0].unit_conversion_factor
+    steps = ground_steps(crs, x, y) / unit_length(crs)
     scales = np.linalg.svd(steps, compute_uv=False)
     return bool(np.abs(scales - 1).max() <= TRUE_SCALE and steps.diagonal().min() > 0.7)
-
-
-def _in_metres(crs: CRS) -> CRS:
-    """The same projection, so that boxes drawn in feet are not rotated."""
-    if crs.proj.axis_info[0].unit_conversion_factor == 1:
-        return crs
-    definition = crs.proj.to_json_dict()
-    projected = definition.get("source_crs", definition)
-    projected.pop("id", None)
-    projected["name"] += " in metres"
-    for axis in projected["coordinate_system"]["axis"]:
-        axis["unit"] = "metre"
-    return CRS(pyproj.CRS.from_json_dict(definition))
 
 
 def _local_mercator(lon: float, lat: float) -> CRS:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mmsam_geo.scene.scene import Scene
-from mmsam_geo.sources.ground import crs_name, extent_text
+from mmsam_geo.sources.crs import crs_name, extent_text
 from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.sample import sample_values
 

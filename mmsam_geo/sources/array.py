@@ -11,7 +11,7 @@ from odc.geo.xr import ODCExtensionDa
 from rasterio.windows import Window
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import split_crs
+from mmsam_geo.sources.crs import chosen_crs, split_crs
 from mmsam_geo.sources.raster_file import nanometres
 from mmsam_geo.sources.stored import Band, StoredRaster
 
@@ -25,7 +25,7 @@ class ArrayRaster(StoredRaster):
             raise InputError(f"{label}: has no regular x and y coordinates. Open it with rioxarray or odc-geo.")
         if grid.crs is not None:
             stated, self.vertical_unit = split_crs(grid.crs.wkt)
-            crs = stated or crs
+            crs = chosen_crs(stated, crs)
         if crs is None:
             raise InputError(f"{label}: states no CRS. Name it, as in crs='EPSG:2154'.")
         array = array.squeeze([dim for dim in array.dims if dim not in spatial and array.sizes[dim] == 1])

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.crs import unit_length
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
@@ -65,4 +66,4 @@ def _stated_unit(raster: StoredRaster, band: Band) -> float | None:
 
 def _horizontal_unit(raster: StoredRaster) -> float:
     crs = raster.grid.crs
-    return crs.proj.axis_info[0].unit_conversion_factor if crs and crs.projected else 1.0
+    return unit_length(crs) if crs else 1.0

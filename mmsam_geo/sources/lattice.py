@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 from rasterio.enums import Resampling
 from rasterio.errors import NotGeoreferencedWarning
-from rasterio.warp import reproject
 from rasterio.windows import Window
 
-from mmsam_geo.sources.ground import ground_resolution, project
+from mmsam_geo.sources.crs import ground_resolution, project, warp
 from mmsam_geo.sources.stored import WHITE_8_BIT, WHITE_16_BIT, StoredRaster, Values
 
 # rasterio hides this warning about its own scratch arrays in a way that fails between threads.
@@ -79,17 +78,15 @@ class Lattice:
         if right <= left or bottom <= top:
             return values
         patch = self._paste(left * zoom, top * zoom, zoom, (bottom - top, right - left), read, bands)
-        assert self._grid.crs is not None and grid.crs is not None  # nosec B101
         nodata = np.nan if np.isnan(patch).any() else None  # GDAL is several times as fast without
         scale = 1 if ratio / zoom < 1.1 else round(zoom / ratio, 2)  # fixed, or the kernel would vary by window
-        reproject(
+        corner = self._grid.affine @ Affine.scale(zoom) @ Affine.translation(left, top)
+        warp(
             patch,
+            GeoBox(patch.shape[1:], corner, self._grid.crs),
             values,
-            src_transform=self._grid.affine @ Affine.scale(zoom) @ Affine.translation(left, top),
-            src_crs=self._grid.crs.wkt,
+            grid,
             src_nodata=nodata,
-            dst_transform=grid.affine,
-            dst_crs=grid.crs.wkt,
             dst_nodata=nodata,
             init_dest_nodata=False,
             resampling=resampling if scale == 1 else Resampling.bilinear,

@@ -10,6 +10,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.damage import open_each
 from mmsam_geo.sources.hyperspectral import LIDAR_CHANNELS
 from mmsam_geo.sources.paths import label_of
@@ -58,7 +59,7 @@ class _Rasterized:
         self._survey, self._layer = survey, layer
         self.label, self.bands = label, bands
         self.crs: CRS = survey.clouds[0].crs
-        self.footprint: Geometry = survey.footprint.to_crs(self.crs)
+        self.footprint: Geometry = project(survey.footprint, self.crs)
         self.resolution: float = survey.fine.cell
 
     def read(self, grid: GeoBox) -> Pixels:

@@ -12,8 +12,8 @@ from rasterio.windows import Window
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.sources.crs import crs_name, extent_text, ground_resolution, project
 from mmsam_geo.sources.damage import salvage
-from mmsam_geo.sources.ground import crs_name, extent_text, ground_resolution, project
 from mmsam_geo.sources.lattice import Lattice, fill_from
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 

@@ -16,8 +16,8 @@ from rasterio.windows import Window
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
+from mmsam_geo.sources.crs import chosen_crs, split_crs
 from mmsam_geo.sources.damage import Unreadable, open_each
-from mmsam_geo.sources.ground import split_crs
 from mmsam_geo.sources.handles import Handles
 from mmsam_geo.sources.paths import is_url, public_name
 from mmsam_geo.sources.stored import Band, StoredRaster
@@ -141,7 +141,7 @@ class RasterFile(StoredRaster):
                 crs, self.vertical_unit = split_crs(sidecar.read_text(encoding="utf-8-sig", errors="replace"))
         except pyproj.exceptions.CRSError:
             crs = None
-        crs = crs or default
+        crs = chosen_crs(crs, default)
         if crs is None:
             raise InputError(f"{self.label}: states no usable CRS. Name it with --crs, such as --crs EPSG:2154.")
         return crs

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import metres_per_unit
+from mmsam_geo.sources.crs import metres_per_unit
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.stored import WHITE_16_BIT, Values
 

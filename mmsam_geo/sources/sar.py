@@ -11,7 +11,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.sources.ground import project
+from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
 from mmsam_geo.sources.sample import sample_values
 from mmsam_geo.sources.source import Source

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from odc.geo import CRS
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.crs import extent_text, metres_per_unit, project
 from mmsam_geo.sources.elevation import open_elevation
-from mmsam_geo.sources.ground import extent_text, project
 from mmsam_geo.sources.hyperspectral import open_hyperspectral
 from mmsam_geo.sources.imagery import open_imagery
 from mmsam_geo.sources.paths import POINT_SUFFIXES, RASTER_SUFFIXES, PathsLike, are_points, find_files, label_of
@@ -114,12 +114,16 @@ def _above_ground(key: str, source: Source, dtm: Source | None) -> Source:
     return terrain.checked_height(source) if key == "height" else terrain.above_ground(source, dtm)
 
 
+def _hectares(source: Source) -> float:
+    return float(source.footprint.area * metres_per_unit(source.crs, *source.footprint.centroid.coords[0]) ** 2 / 1e4)
+
+
 def _check_overlap(sources: Sequence[Source]) -> None:
     """Each source must share ground with the first."""
     for other in sources[1:]:
         first = sources[0]
         # The smaller is projected, since a continent may not fit the CRS of a town.
-        small, large = sorted((first, other), key=lambda source: project(source.footprint, CRS(4326)).area)
+        small, large = sorted((first, other), key=_hectares)
         if not (project(small.footprint, large.crs) & large.footprint).area:
             raise InputError(
                 f"{other.label} does not overlap {first.label}: it spans {extent_text(other.footprint)}, against "

@@ -4,16 +4,14 @@ import json
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import cached_folder, cap_bytes, digest, file_stamp
+from mmsam_geo.cache import CacheEntry, cap_bytes, digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
 from mmsam_geo.sources.points.files import read_chunks
@@ -32,42 +30,10 @@ _FINEST = 5  # cells per metre
 # On metre cells: "ground" and "-ground" (highest and negated lowest), or "-lowest" if no point is classed as ground.
 _METRE_LAYERS = ("ground", "-ground", "-lowest")
 
-_Content = TypeVar("_Content")
-
-
-class _Stored:
-    """A file's folder in the cache. If that is evicted or deleted during a job, it is made again."""
-
-    def __init__(self, cloud: Cloud, lattice: CellLattice, size: int | None, intensity: bool) -> None:
-        self._path, self._recipe = cloud.file.path, (cloud, lattice, size, intensity)
-        self._stamp, self._most_bytes = file_stamp(self._path, exact=True), cap_bytes(CAP_VARIABLE, DEFAULT_GB)
-        self._key = digest(_VERSION, self._stamp, cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
-
-    def read(self, name: str, load: Callable[[Path], _Content]) -> _Content:
-        for _ in range(2):  # Another process may evict it between these two steps.
-            folder = self._folder()
-            with suppress(FileNotFoundError):
-                return load(folder / name)
-        raise InputError(f"{folder}: part of it is missing. Delete this folder of the cache, and run again.")
-
-    def _folder(self) -> Path:
-        try:
-            return cached_folder("lidar", self._key, self._fill, self._most_bytes)
-        except OSError as error:
-            raise InputError(
-                f"{self._path}: cannot write its raster to the cache ({error.strerror}). "
-                "Free some space, or set MMSAM_GEO_CACHE to another folder."
-            ) from error
-
-    def _fill(self, folder: Path) -> None:
-        if file_stamp(self._path, exact=True) != self._stamp:
-            raise InputError(f"{self._path}: was changed or removed while it was in use. Open it again.")
-        _build(folder, *self._recipe)
-
 
 @dataclass(frozen=True)
 class Binned:
-    files: _Stored
+    files: CacheEntry
     size: int
     """Fine cells along a block."""
     density: float
@@ -79,15 +45,24 @@ class Binned:
         for block in window.blocks(BLOCK if layer in _METRE_LAYERS else self.size):
             stored = self.windows.get(block, {}).get(layer)
             if stored and (shared := stored.overlap(window)):
-                values = self.files.read(_layer_name(block, layer), lambda path: np.load(path, mmap_mode="r"))
+                values = self.files.read(partial(_load, block=block, layer=layer))
                 target = cells[shared.within(window)]
                 np.fmax(target, values[shared.within(stored)], out=target)
 
 
 def binned(cloud: Cloud, lattice: CellLattice, size: int | None, *, intensity: bool) -> Binned:
     """The cells of `cloud`, made on first use. With no `size`, its density chooses one."""
-    files = _Stored(cloud, lattice, size, intensity)
-    index = json.loads(files.read("index.json", Path.read_bytes))
+    path = cloud.file.path
+    stamp = file_stamp(path, exact=True)
+
+    def build(folder: Path) -> None:
+        _build(folder, cloud, lattice, size, intensity)
+        if file_stamp(path, exact=True) != stamp:
+            raise InputError(f"{path}: was changed while it was in use. Open it again.")
+
+    key = digest(_VERSION, stamp, cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
+    files = CacheEntry("lidar", key, build, cap_bytes(CAP_VARIABLE, DEFAULT_GB))
+    index = files.read(lambda folder: json.loads((folder / "index.json").read_bytes()))
     windows: dict[Block, dict[str, Window]] = defaultdict(dict)
     for column, row, layer, window in index["windows"]:
         windows[column, row][layer] = Window(*window)
@@ -185,6 +160,10 @@ def _save(path: Path, cells: Cells, block: Block) -> Window | None:
     np.save(path, cells[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
     left, top = (index * len(cells) for index in block)
     return Window(left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1)
+
+
+def _load(folder: Path, block: Block, layer: str) -> Cells:
+    return np.load(folder / _layer_name(block, layer), mmap_mode="r")
 
 
 def _layer_name(block: Block, layer: str) -> str:

@@ -16,7 +16,7 @@ from PIL import Image, TiffImagePlugin, TiffTags
 from pyproj.exceptions import CRSError
 from rasterio.errors import NotGeoreferencedWarning
 
-from mmsam_geo.sources.ground import split_crs
+from mmsam_geo.sources.crs import split_crs
 
 _WKT, _KEYS, _DOUBLES, _TEXT = 2112, 34735, 34736, 34737
 _VERTICAL_CRS_KEY, _VERTICAL_UNIT_KEY = 4096, 4099

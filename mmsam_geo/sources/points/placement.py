@@ -10,7 +10,7 @@ from odc.geo import CRS, Geometry
 from odc.geo.geom import box, point
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.ground import LONLAT, crs_name, metres_per_unit, split_crs
+from mmsam_geo.sources.crs import LONLAT, chosen_crs, crs_name, is_local, metres_per_unit, split_crs, unit_length
 from mmsam_geo.sources.points.files import PointFile
 from mmsam_geo.sources.source import Source
 
@@ -42,14 +42,14 @@ def place(files: Sequence[PointFile], crs: CRS | None, candidates: Sequence[Sour
 
 def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
     crs, z_unit = file.stated
-    if fallback is not None and _doubt(file):
+    if fallback is not None and (_doubt(file) or chosen_crs(crs, fallback) != crs):
         crs, given_unit = split_crs(fallback.wkt)
         z_unit = given_unit or z_unit
     assert crs is not None  # nosec B101
     if crs.geographic and not _are_degrees(*file.anchor):
         raise InputError(f"{file.path}: its coordinates are not degrees. Name its projected CRS with --crs.")
     x, y = file.anchor
-    unit = crs.proj.axis_info[0].unit_conversion_factor if crs.projected else 1.0
+    unit = unit_length(crs)
     if crs.projected and not 0.1 < metres_per_unit(crs, x, y) / unit < 10:  # no map is so far from true scale
         raise InputError(
             f"{file.path}: its coordinates ({x:.0f}, {y:.0f}) do not fit {crs_name(crs)}. Assign the right CRS."
@@ -66,9 +66,11 @@ def _doubt(file: PointFile) -> str | None:
     crs, (x, y) = file.stated[0], file.anchor
     if crs is None:
         return "it states no CRS that can be read"
+    if is_local(crs):
+        return None
     if crs.geographic:
         return None if _are_degrees(x, y) else f"it states {crs_name(crs)}, but its coordinates are not degrees"
-    factor, unit = (_FOOT, "feet") if crs.proj.axis_info[0].unit_conversion_factor == 1 else (1 / _FOOT, "metres")
+    factor, unit = (_FOOT, "feet") if unit_length(crs) == 1 else (1 / _FOOT, "metres")
     if _in_area_of_use(crs, x * factor, y * factor, slack=0) and not _in_area_of_use(crs, x, y, _SLACK):
         return f"it states {crs_name(crs)}, but its coordinates lie in that area only as {unit}"
     return None
@@ -112,4 +114,4 @@ def _borrowed(lost: Sequence[PointFile], files: Sequence[PointFile], candidates:
 
 def _surroundings(file: PointFile, crs: CRS, *, adjoining: bool) -> Geometry:
     known = box(*file.bounds, crs) if file.bounds else point(*file.anchor, crs)
-    return known.buffer(_NEARBY) if crs.projected and (adjoining or not file.bounds) else known
+    return known.buffer(_NEARBY) if not crs.geographic and (adjoining or not file.bounds) else known

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.crs import transformer
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.terrain.cells import CellLattice
 
@@ -67,7 +68,7 @@ class Spill:
     def _places(self, points: laspy.ScaleAwarePointRecord) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         x, y = np.asarray(points.x), np.asarray(points.y)
         if self._cloud.crs != self._lattice.crs:
-            x, y = np.nan_to_num(self._cloud.crs.transformer_to_crs(self._lattice.crs)(x, y), nan=np.inf)
+            x, y = np.nan_to_num(transformer(self._cloud.crs, self._lattice.crs)(x, y), nan=np.inf)
         fine = 2**16 / BLOCK / self._lattice.step
         for values, factor in (x, fine), (y, -fine):
             np.clip(values, -_FARTHEST, _FARTHEST, out=values)

@@ -7,6 +7,7 @@ import shapely
 from odc.geo import Geometry
 from odc.geo.geom import point
 
+from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.points.binning import Binned, binned
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK
@@ -62,7 +63,7 @@ class Survey:
     def _area(self, index: int, *, exact: bool) -> shapely.Geometry:
         extent = self.clouds[index].extent
         if extent is not None and not exact:
-            return extent.to_crs(self.metres.crs).geom
+            return project(extent, self.metres.crs).geom
         windows = [layers["top"] for layers in self._cells_of(index).windows.values() if "top" in layers]
         return shapely.union_all([self.fine.outline(window).geom for window in windows])
 

@@ -10,7 +10,7 @@ from rasterio.features import geometry_mask
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.sources.ground import extent_text, project
+from mmsam_geo.sources.crs import extent_text, project
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain.absolute import datum_gap, ground_level
 from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer, Window

@@ -5,6 +5,7 @@ import shapely
 from odc.geo import Geometry
 from odc.geo.geobox import GeoBox
 
+from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain.cells import CellLattice
 
@@ -45,7 +46,7 @@ def datum_gap(surface: Source, dtm: Source) -> float | None:
 
 def _sample_grids(source: Source) -> list[GeoBox]:
     lattice = CellLattice.near(source.footprint).with_cell(max(_CELL, source.resolution))
-    area = source.footprint.to_crs(lattice.crs).geom
+    area = project(source.footprint, lattice.crs).geom
     parts = shapely.get_parts(area)
     left, bottom, right, top = area.bounds
     steps = (np.arange(3) + 0.5) / 3

@@ -13,10 +13,10 @@ from odc.geo import CRS, Geometry
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import box
 from PIL import Image
-from rasterio.warp import Resampling, reproject
+from rasterio.enums import Resampling
 
 from mmsam_geo.pixels import Pixels
-from mmsam_geo.sources.ground import LONLAT, metres_per_unit, project
+from mmsam_geo.sources.crs import LONLAT, metres_per_unit, project, unit_length, warp
 
 Cells = NDArray[np.float32]
 """Values by row and column, with or without a leading axis of bands. NaN is void."""
@@ -80,7 +80,7 @@ class CellLattice:
         crs = place.crs
         assert crs is not None  # nosec B101
         centre = place.centroid
-        scale = metres_per_unit(crs, *centre.coords[0]) / crs.proj.axis_info[0].unit_conversion_factor
+        scale = metres_per_unit(crs, *centre.coords[0]) / unit_length(crs)
         return cls(CRS.utm(centre.to_crs(LONLAT)) if crs.geographic or abs(scale - 1) > 0.02 else crs)
 
     def with_cell(self, cell: float) -> "CellLattice":
@@ -89,7 +89,7 @@ class CellLattice:
     @cached_property
     def step(self) -> float:
         """The size of a cell in the units of the CRS."""
-        return float(self.cell / self.crs.proj.axis_info[0].unit_conversion_factor)
+        return self.cell / unit_length(self.crs)
 
     def geobox(self, window: Window) -> GeoBox:
         transform = Affine(self.step, 0, window.left * self.step, 0, -self.step, -window.top * self.step)
@@ -113,14 +113,12 @@ class CellLattice:
         if grid.crs == self.crs and to_cells.b == to_cells.d == 0 and min(to_cells.a, to_cells.e) > 0:
             return np.stack([_resize(band, to_cells, grid) for band in cells])
         warped = np.full((len(cells), *grid.shape), np.nan, np.float32)
-        reproject(
+        warp(
             cells,
+            source,
             warped,
-            src_transform=source.affine,
-            src_crs=str(self.crs),
+            grid,
             src_nodata=np.nan,
-            dst_transform=grid.affine,
-            dst_crs=str(grid.crs),
             dst_nodata=np.nan,
             resampling=Resampling.average if shrink > 2 else Resampling.bilinear,
             XSCALE=1,
