@@ -63,7 +63,7 @@ REAL = {
     "france-wild": Use(0.2, 0.7),
     "kentucky-forest": Use(0.2, 0.4),
 }
-TOWNS, TOWN_SIDE = range(101, 141), 300
+TOWNS, TOWN_SIDE = range(101, 161), 280
 TOWN = Use(0.2, 20 / len(TOWNS), 18 / len(TOWNS))
 
 
@@ -88,11 +88,11 @@ def read_samples(folder: Path, without: Collection[str] = ()) -> list[Sample]:
 
 
 def _town(folder: Path, seed: int) -> Path:
-    """Three towns in four have LiDAR, and the rest a raster of heights. Every other one has the lesser sensors too."""
+    """Two towns in three have LiDAR, and the rest a raster of heights. Most have one of the lesser sensors too."""
     from mmsam_geo.synthetic import make_town
 
-    lesser = [("sar", "hsi"), (), ("sar", "mslidar"), ()][seed // 2 % 4]
-    make_town(folder, seed, TOWN_SIDE, ("rgb", "lidar" if seed % 4 else "height", *lesser), varied=True)
+    lesser = [("sar",), ("hsi",), ("sar",), ("mslidar",), ("sar",), (), ()][seed % 7]
+    make_town(folder, seed, TOWN_SIDE, ("rgb", "lidar" if seed % 3 else "height", *lesser), varied=True)
     return folder
 
 

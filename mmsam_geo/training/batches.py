@@ -184,14 +184,16 @@ class CropDataset(Dataset[Batch]):
         totals = np.bincount([view.crop for view in views], odds)
         shares = odds / totals[[view.crop for view in views]].clip(1e-6)
         counts = rng.multinomial(PROMPTS * self._size, shares / shares.sum())
-        groups = defaultdict(list)
-        for index in np.flatnonzero(counts).tolist():
+        groups: dict[int, list] = defaultdict(list)
+        for index in rng.permutation(np.flatnonzero(counts)).tolist():
             ids = views[index].ids[0]
             for target in draw_prompts(ids.numpy(), counts[index], self._tuned, rng):
                 needed = target.prompt.window(cells)[2]
                 size = next((size for size in sizes if size >= needed), sizes[-1] if self._size < 8 else None)
                 if size:
                     groups[size].append((index, *self._window(target, ids, size, cells)))
+        if self._size >= 8:  # A GPU plans its convolutions anew for every number of prompts.
+            groups = {size: rows[: len(rows) // 16 * 16] for size, rows in groups.items() if len(rows) >= 16}
         return [
             Windows(size, *(torch.from_numpy(np.array(column)) for column in zip(*rows, strict=True)))
             for size, rows in sorted(groups.items())

@@ -85,7 +85,7 @@ def optimise(network: Network, phase: Phase, steps: float, seconds: float, check
                 advance(100 * (share - shown))
                 _schedule(optimiser, phase, shown := share)
                 loss = _step(optimiser, phase, parameters, step)
-                if step % 100 == 0:
+                if step % 50 == 0:
                     logger.debug("%s, step %d, %.0f s: the loss is %.3f.", phase.name, step, spent, loss)
                 step, spent = step + 1, distributed.highest(time.monotonic() - began)
             if finished or spent - saved > CHECKPOINT_SECONDS:
