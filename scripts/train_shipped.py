@@ -34,19 +34,30 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     settings = Settings(arguments.minutes, arguments.steps, arguments.seed, batch=arguments.batch)
     spec = find_model(arguments.start)
     torch.manual_seed(settings.seed)
-    network = Network(spec)
-    for sensor, adapter in ADAPTERS.items():
-        if spec.adapters.get(sensor) != adapter:
-            network.add_adapter(sensor, adapter, colours[sensor])
-    if set(spec.adapters) != set(ADAPTERS):  # In new gates, every sensor's logit may read every hidden unit.
-        network.gates = nn.ModuleList(SelectiveFusionGate(c, len(ADAPTERS)) for c in network.stock.channels)
-        for gate in network.gates:
-            gate.inheritance.data.fill_(1)
+    network = _with_every_part(Network(spec), colours)
     checkpoints = Checkpoints(arguments.work, digest(spec.fingerprint(), settings, trainer.fingerprint(data)))
     _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds)
     output.mkdir(parents=True, exist_ok=True)
     record = {"from": spec.name, "masks": True, "without": arguments.without, **asdict(settings)}
     network.save(output, record | {"steps": sum(steps.values())})
+
+
+def _with_every_part(network: Network, colours: dict[str, torch.Tensor]) -> Network:
+    """The starting model with the shipped model's adapters, keeping whatever it has learnt."""
+    had_gates = bool(network.gates)
+    for sensor, adapter in ADAPTERS.items():
+        if (old := network.spec.adapters.get(sensor)) != adapter:
+            learnt = network.encoder(sensor).state_dict() if old and old.tuning == adapter.tuning else {}
+            network.add_adapter(sensor, adapter, colours[sensor])
+            network.encoder(sensor).load_state_dict(learnt, strict=False)
+    if not had_gates:  # In new gates, every sensor's logit may read every hidden unit.
+        network.gates = nn.ModuleList(SelectiveFusionGate(c, len(ADAPTERS)) for c in network.stock.channels)
+        for gate in network.gates:
+            gate.inheritance.data.fill_(1)
+    for lateral in network.detector.laterals if network.detector else ():
+        unused = ~lateral.weight.flatten(1).any(1)  # Channels that a migration added learn nothing while they are zero.
+        lateral.weight.data[unused] = torch.randn_like(lateral.weight)[unused] * lateral.weight[~unused].std()
+    return network
 
 
 def train_mask_free(arguments: argparse.Namespace, output: Path) -> None:
