@@ -9,10 +9,10 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-import pyproj
 import shapely
 from affine import Affine
 from numpy.typing import NDArray
+from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
@@ -26,8 +26,9 @@ from mmsam_geo.models.spec import find_model
 from mmsam_geo.polygons.trace import repaired
 from mmsam_geo.prompts.columns import parse_crs
 from mmsam_geo.scene import DateLike, Scene, SourceLike
-from mmsam_geo.scene.tiles import TILE_SIZES
+from mmsam_geo.scene.tiles import SMALL_TILE, TILE_SIZES
 from mmsam_geo.scene.tiling import STRIDE, covering_tiles, own_square, to_pixels
+from mmsam_geo.sources.crs import to_crs, transformer
 
 MAX_WEIGHT_CELLS = 2048
 
@@ -85,7 +86,7 @@ class Segmenter:
         self._shaper = Shaper(self._predictor, Shaping(raw_outlines, corners))
         self._tiles = EmbeddingCache(self._predictor)
         self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(spec.finds)))
-        for part in self._predictor.subgraphs(TILE_SIZES, detecting=False):
+        for part in self._predictor.subgraphs([SMALL_TILE], detecting=False):
             self._predictor.runtime.load(part)
 
     def segment(
@@ -204,7 +205,7 @@ class Segmenter:
         self, found: Sequence[Prediction], neighbours: Iterable[shapely.Geometry], crs: object, limited: bool = False
     ) -> list[Building]:
         given = np.array([shape for shape in neighbours if shape and shape.area], object)
-        fixed = shapely.transform(given, self._projection(crs, "FORWARD"), interleaved=False)
+        fixed = to_crs(shapely.force_2d(given), self._callers(crs), self.scene.grid.crs)
         footprints = self._shaper.partition(self._shaper.shape(found), [repaired(shape) for shape in fixed])
         heights = measure(self._predictor, footprints)
         buildings = describe(self._predictor, footprints, heights)
@@ -212,7 +213,8 @@ class Segmenter:
             buildings = list(compress(buildings, self._limits.allow(self._predictor, footprints, heights)))
         # A corner shared with a neighbour gets the caller's own numbers back, which two projections would blur.
         on_grid, as_given = (map(tuple, shapely.get_coordinates(shapes).tolist()) for shapes in (fixed, given))
-        shared, project = dict(zip(on_grid, as_given, strict=True)), self._projection(crs, "INVERSE")
+        shared = dict(zip(on_grid, as_given, strict=True))
+        project = transformer(self.scene.grid.crs, self._callers(crs))
 
         def to_caller(points: NDArray[np.float64]) -> NDArray[np.float64]:
             pairs = zip(points.tolist(), np.column_stack(project(*points.T)), strict=True)
@@ -227,14 +229,12 @@ class Segmenter:
 
     def _to_grid(self, shape: Any, crs: object) -> Any:
         shape = shape if isinstance(shape, shapely.Geometry) else shapely.box(*shape)
-        return shapely.transform(shape, self._projection(crs, "FORWARD"), interleaved=False)
+        return to_crs(shapely.force_2d(shape), self._callers(crs), self.scene.grid.crs)
 
-    def _projection(self, crs: object, direction: str) -> Any:
-        assert self.scene.grid.crs is not None  # nosec B101
-        transformer = _transformer(self.scene.crs if crs is None else crs, self.scene.grid.crs.proj)
-        return lambda x, y: transformer.transform(x, y, direction=direction)
+    def _callers(self, crs: object) -> CRS:
+        return _parsed(self.scene.crs if crs is None else crs)
 
 
 @lru_cache(maxsize=16)
-def _transformer(source: object, target: pyproj.CRS) -> pyproj.Transformer:
-    return pyproj.Transformer.from_crs(parse_crs(source, "crs"), target, always_xy=True)
+def _parsed(crs: object) -> CRS:
+    return CRS(parse_crs(crs, "crs"))

@@ -24,6 +24,7 @@ from mmsam_geo.inference.buildings import Building
 from mmsam_geo.outputs.geotiff import write_cog
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.segmenter import Segmenter
+from mmsam_geo.sources.remote import redacted
 
 PROTOCOL = 1
 METHODS = ("open", "segment", "find", "prefetch", "gate_weights")
@@ -172,10 +173,10 @@ def _answer(session: Session, line: str) -> Message:
         request = _parse(line)
         return {"id": request.get("id"), "result": _call(session, request.get("method"), request.get("params", {}))}
     except InputError as error:
-        failure = {"kind": "input", "message": str(error)}
+        failure = {"kind": "input", "message": redacted(str(error))}
     except Exception as error:  # One failed request must not cost the caller its open scene.
         logger.exception("`%s` failed.", request.get("method"))
-        failure = {"kind": "internal", "message": f"{type(error).__name__}: {error}"}
+        failure = {"kind": "internal", "message": redacted(f"{type(error).__name__}: {error}")}
     return {"id": request.get("id"), "error": failure}
 
 

@@ -17,6 +17,10 @@ from examples import write_examples
 from mmsam_geo.prompts import read_prompts
 
 ROOT = Path(__file__).parents[1]
+RELEASED = dict(
+    re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", (ROOT / "tests/release_examples.md").read_text("utf-8"), re.S | re.M)
+)
+"""By page, the examples of the last release."""
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 NOT_RUN = {
@@ -40,7 +44,8 @@ QUICKER = {
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+    text = page if isinstance(page, str) else page.read_text(encoding="utf-8")
+    found = re.findall(r"^```(\w*)\n(.*?)^```", text, re.S | re.M)
     assert {language for language, _ in found} <= {"sh", "", "python", "console", "csv"}, "no test runs this block"
     return [text for language, text in found if language in languages]
 
@@ -75,13 +80,37 @@ def scheduler():
         yield cluster.scheduler_address
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") or commands(page)], ids=lambda page: page.name
-)
+def todays_examples():
+    found = {page.name: (commands(page), "\n".join(blocks(page, "python"))) for page in PAGES}
+    return {name: examples for name, examples in found.items() if any(examples)}
+
+
+def released_examples():
+    """Those that today's pages no longer show word for word, with the commands that write what they read."""
+    shown = [line for page in PAGES for line in commands(page)], [b for page in PAGES for b in blocks(page, "python")]
+    found = {}
+    for name, page in RELEASED.items():
+        code = "" if set(blocks(page, "python")) <= set(shown[1]) else "\n".join(blocks(page, "python"))
+        lines = []
+        for line in reversed(commands(page)):
+            model = re.search(r"train .*-o (\S+)", line)
+            if line not in shown[0] or (model and model[1] in " ".join([code, *lines])):
+                lines.insert(0, line)
+        if lines or code:
+            found[f"0295539-{name}"] = lines, code
+    return found
+
+
+EXAMPLES = todays_examples() | released_examples()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, in_town, run, request, monkeypatch):
     """A page's commands in order, and then its code, which may use the models that they wrote."""
+    lines, code = EXAMPLES[page]
     monkeypatch.setattr("mmsam_geo.training.trainer.Result.improved", True)  # one step may not help
-    for line in commands(page):
+    for line in lines:
         program, *words = shlex.split(re.sub("tcp://HOST:8786", lambda _: request.getfixturevalue("scheduler"), line))
         assert program == "mmsam-geo", f"{line}: give it a rule in NOT_RUN"
         outputs = [Path(words[words.index("-o") + 1])] if "-o" in words else []
@@ -94,11 +123,12 @@ def test_the_examples_run(page, in_town, run, request, monkeypatch):
     Path("out.gpkg").unlink(missing_ok=True)
     outlines = list(gpd.read_file("old.gpkg").geometry)
     names = {"outlines": outlines, "scores": [0.9] * len(outlines), "array": miniatures.either(200, 20)}
-    exec(compile(quicker("\n".join(blocks(page, "python"))), page.name, "exec"), names)
+    exec(compile(quicker(code), page, "exec"), names)
     for name in names.keys() & {"buildings", "everything", "updated"}:
         assert names[name].geometry.count() > 3, name
 
 
+@pytest.mark.slow
 def test_the_serve_transcript_is_answered_in_the_form_shown(in_town):
     [transcript] = blocks(ROOT / "docs/serve.md", "console")
     command, *lines = transcript.splitlines()
@@ -137,6 +167,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], anchor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_the_notebooks_run(notebook, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

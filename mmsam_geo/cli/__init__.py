@@ -1,5 +1,7 @@
 """The `mmsam-geo` command. Command modules import the library inside their functions, so `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -27,6 +29,9 @@ class _Commands(click.Group):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         # On Windows Click would expand even a quoted pattern, such as --dsm "dsm/*.tif", into several arguments.
         options["windows_expand_args"] = False
+        # Otherwise the garbage collector walks the libraries' objects many times as they load, and again at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:

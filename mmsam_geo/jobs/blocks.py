@@ -16,8 +16,9 @@ from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.polygons.footprints import Shape
 from mmsam_geo.scene.tiles import Tile
+from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.damage import Damage, Unreadable, tolerating
-from mmsam_geo.sources.ground import project
+from mmsam_geo.sources.remote import redacted
 
 if TYPE_CHECKING:
     from mmsam_geo.inference.detection import Detection
@@ -123,10 +124,12 @@ def _release_freed_memory() -> None:
 
 
 def read_failures(damage: Iterable[Damage], predictor: Predictor) -> list[ReadFailure]:
-    crs = predictor.grid.crs
+    """The damage by file, in words that are safe to store and to share: an address has no login or token."""
+    crs, nowhere = predictor.grid.crs, shapely.Polygon()
     assert crs is not None  # nosec B101
     return by_file(
-        ReadFailure(d.file, d.message, project(d.ground, crs).geom if d.ground else shapely.Polygon()) for d in damage
+        ReadFailure(redacted(one.file), redacted(one.message), project(one.ground, crs).geom if one.ground else nowhere)
+        for one in damage
     )
 
 

@@ -24,7 +24,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.spec import SHIPPED, find_model
 from mmsam_geo.scene import Scene, SourceLike
 from mmsam_geo.sources.damage import tolerating
-from mmsam_geo.sources.paths import is_url
+from mmsam_geo.sources.remote import is_url
 from mmsam_geo.sources.sensors import files_of
 
 if TYPE_CHECKING:

@@ -31,6 +31,7 @@ from mmsam_geo.jobs.plan import Plan
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.scene import SourceLike
 from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
+from mmsam_geo.sources.remote import redacted
 from mmsam_geo.sources.sensors import files_of
 
 PACKAGE = Path(__file__).parent.parent
@@ -122,7 +123,7 @@ def _places(predictor: Predictor, plan: Plan) -> NDArray[np.object_]:
 
 def _named(data: object) -> object:
     if isinstance(data, str | os.PathLike):
-        return os.fspath(data).partition("?")[0]
+        return redacted(os.fspath(data))
     if isinstance(data, list | tuple) and all(isinstance(item, str | os.PathLike) for item in data):
         return [_named(item) for item in data]
     return f"({type(data).__name__})"

@@ -29,7 +29,7 @@ from mmsam_geo.outputs.vectors import draft_layer
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.sources.damage import tolerating
-from mmsam_geo.sources.paths import is_url
+from mmsam_geo.sources.remote import is_url
 
 logger = logging.getLogger(__name__)
 
@@ -212,9 +212,9 @@ def _write(job: Job, table: Table, take: Take) -> None:
 
         write_mask(spaces["mask"].draft, scene.grid, table.shapes(), metadata)
     if "preview" in spaces:
-        from mmsam_geo.outputs.preview import write_preview
+        from mmsam_geo.outputs.picture import write_preview
 
-        write_preview(spaces["preview"].draft, scene, table.shapes)
+        write_preview(spaces["preview"].draft, scene, table.shapes, metadata)
 
 
 def _incomplete(failures: Sequence[ReadFailure], buildings: int, output: Path | None) -> IncompleteError:

@@ -17,7 +17,7 @@ from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.journal import CHUNK, SpatialTable
 from mmsam_geo.jobs.plan import Plan, Rows
 from mmsam_geo.outputs.attributes import join_results, safe_names
-from mmsam_geo.sources.ground import extent_text
+from mmsam_geo.sources.crs import extent_text, to_crs
 
 logger = logging.getLogger(__name__)
 
@@ -103,12 +103,13 @@ class Table:
         return errors
 
     def _frame(self, own: pd.DataFrame, pieces: Sequence[Piece], errors: Sequence[str | None]) -> gpd.GeoDataFrame:
-        shapes = gpd.GeoSeries([building.geometry for _, building in pieces], crs=self._predictor.grid.crs)
+        on_grid, crs = np.array([building.geometry for _, building in pieces], object), self._predictor.scene.crs
+        shapes = gpd.GeoSeries(to_crs(on_grid, self._predictor.grid.crs, crs), crs=crs)
         self.buildings += int(shapes.count())
         self._unseen += sum(not building.sensors for _, building in pieces)
         self._empty += sum(bool(building.sensors and not building.geometry) for _, building in pieces)
         table = join_results(own, self._results(pieces, errors))
-        return gpd.GeoDataFrame(table, geometry=shapes.to_crs(self._predictor.scene.crs))
+        return gpd.GeoDataFrame(table, geometry=shapes)
 
     def _results(self, pieces: Sequence[Piece], errors: Sequence[str | None]) -> pd.DataFrame:
         """The model's columns, and then the parcels'."""
