@@ -13,7 +13,7 @@ from pyproj import CRS
 
 from mmsam_geo.outputs.staging import Staged
 from mmsam_geo.prompts.layers import footprints, metric_crs, projected
-from mmsam_geo.sources.ground import metres_per_unit, stated_crs
+from mmsam_geo.sources.crs import metres_per_unit, stated_crs
 
 logger = logging.getLogger(__name__)
 

@@ -26,6 +26,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.drafts import check_file, draft_folder, not_written, put_in_place, rescuing, resolved
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.progress import progress
+from mmsam_geo.sources.crs import raster_profile
 
 BLOCK = 1024
 """Pixels a side that are made at once."""
@@ -86,7 +87,7 @@ def write_mask(
         for shapes in filter(len, chunks):
             for (row, column), outlines in _by_tile(grid, shapes).items():
                 window = file.block_window(1, row, column)
-                drawn = rasterize(outlines, out=file.read(1, window=window), transform=file.window_transform(window))
+                drawn = rasterize(outlines, out=file.read(1, window=window), transform=grid[window.toslices()].affine)
                 yield window, drawn[None]
 
     _draft(path, path, grid, ["building"], "uint8", blocks, metadata)
@@ -144,10 +145,9 @@ def _filled(values: NDArray[Any]) -> int:
 
 
 def _create(path: Path, grid: GeoBox, count: int, dtype: str) -> DatasetWriter:
-    place = {"width": grid.width, "height": grid.height, "transform": grid.affine, "crs": grid.crs and grid.crs.wkt}
     layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "sparse_ok": True, "bigtiff": "yes"}
     values = {"count": count, "dtype": dtype, "nodata": np.nan if dtype == "float32" else None}
-    return rasterio.open(path, "w+", "GTiff", compress="zstd", zstd_level=1, **place, **layout, **values)
+    return rasterio.open(path, "w+", "GTiff", compress="zstd", zstd_level=1, **raster_profile(grid), **layout, **values)
 
 
 def _halve(fine: Path, coarse: Path, grid: GeoBox, windows: set[Window]) -> set[Window]:

@@ -15,7 +15,7 @@ import shapely
 
 from mmsam_geo.outputs.staging import Staged
 from mmsam_geo.prompts.layers import footprints, projected
-from mmsam_geo.sources.ground import LONLAT
+from mmsam_geo.sources.crs import LONLAT
 
 PRECISION = 10**7
 """OpenStreetMap stores degrees to seven decimals, about a centimetre."""

@@ -34,6 +34,7 @@ from mmsam_geo.outputs.exports import DRIVERS, PARQUET, WRITERS, export, place_s
 from mmsam_geo.outputs.geopackage import check_geopackage, place_layer
 from mmsam_geo.outputs.staging import GEOJSON, Layout, stage
 from mmsam_geo.prompts.schema import Schema
+from mmsam_geo.sources.crs import LONLAT, is_local, to_crs
 
 PathLike = str | os.PathLike[str]
 
@@ -45,6 +46,17 @@ def check_output(path: PathLike, overwrite: bool = False) -> None:
         return check_geopackage(target, overwrite)
     for part in parts_of(target):  # a .prj or .dbf of the same name may belong to a raster, or be a table of its own
         check_file(part, overwrite)
+
+
+def check_format(path: PathLike, crs: object, has_heights: bool = True) -> None:
+    """Before the work starts, refuse a format that cannot hold a result in this CRS, or without heights."""
+    suffix = _format(target := resolved(path))
+    if suffix in (*GEOJSON, ".osm") and crs is not None and is_local(crs):
+        raise InputError(
+            f"{target}: this format is in degrees, and a site grid has no place on the Earth. Write a .gpkg."
+        )
+    if suffix == ".city.json" and not has_heights:
+        raise InputError(f"{target}: 3D buildings need heights. Give --lidar, --dsm or --height, or write a .geojson.")
 
 
 def write_buildings(
@@ -135,6 +147,16 @@ def publish(draft: Path, target: Path, overwrite: bool) -> None:
 
 
 def _draft(chunks: Iterable[gpd.GeoDataFrame], draft: Path, layout: Layout, target: Path) -> None:
+    def converted(chunk: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+        """GDAL would take GeoJSON to WGS 84 itself, but without a word where it knows no shift between the datums."""
+        check_format(target, chunk.crs)
+        if layout.suffix not in GEOJSON or chunk.crs is None:
+            return chunk
+        return chunk.set_geometry(
+            gpd.GeoSeries(to_crs(chunk.geometry.to_numpy(), chunk.crs, LONLAT), chunk.index, 4326).values
+        )
+
+    chunks = map(converted, chunks)
     try:
         if layout.suffix == ".gpkg":
             stage(chunks, draft, layout)

@@ -28,7 +28,8 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.extras import require
 from mmsam_geo.prompts.schema import FID, Schema, curved_or_measured, describe_geodatabase, describe_geopackage, quoted
 from mmsam_geo.prompts.spreadsheets import read_csv, text_encoding
-from mmsam_geo.sources.paths import check_access, public_name
+from mmsam_geo.sources.paths import check_access
+from mmsam_geo.sources.remote import HTTP_OPTIONS, brief, redacted
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +50,8 @@ class _Location:
 
     @classmethod
     def parse(cls, text: str) -> "_Location":
-        if "://" in text:
-            raise InputError(f"{public_name(text.removeprefix('/vsicurl/'))}: is not a file. Download it first.")
+        if "://" in text.partition("|")[0] or text.startswith("/vsicurl"):
+            raise InputError(f"{redacted(text)}: is not a file. Download it first.")
         text, _, subset = text.partition("|subset=")
         name, *pairs = text.split("|")
         check_access(path := Path(name).expanduser())
@@ -96,19 +97,22 @@ def with_room_for_nulls(table: pd.DataFrame) -> pd.DataFrame:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    # A file such as a VRT may refer to a server, which must not stall the job or have its address shown.
+    unset = {name: value for name, value in HTTP_OPTIONS.items() if pyogrio.get_gdal_config_option(name) is None}
+    pyogrio.set_gdal_config_options(unset)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Measured|Non closed ring|Several features|.*Retrying with IMMUTABLE")
+            warnings.filterwarnings("ignore", "Measured|Non closed ring|Several features|.*(with IMMUTABLE|://)")
             yield
     except UnicodeError as error:
         raise InputError(
             f'{path}: its text is in another encoding. Name the right one, as in "{path}|encoding=windows-1250".'
         ) from error
     except (DataSourceError, DataLayerError, OSError, ValueError, shapely.errors.GEOSException) as error:
-        cause = str(error).split(";")[0].rstrip(".")
+        cause = brief(str(error).split(";")[0])
         raise InputError(
             f"{path}: cannot be read as a vector layer ({cause}). Save it again as a GeoPackage, GeoJSON or CSV."
-        ) from error
+        ) from None
 
 
 @contextmanager

@@ -13,15 +13,15 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from pyproj import CRS
-from pyproj.exceptions import ProjError
 from shapely import GeometryType
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.prompts.columns import parse_crs, with_geometry
 from mmsam_geo.prompts.files import read_file
 from mmsam_geo.prompts.schema import Schema
-from mmsam_geo.sources.ground import LONLAT
-from mmsam_geo.sources.paths import public_name
+from mmsam_geo.sources import crs as systems
+from mmsam_geo.sources.crs import LONLAT, chosen_crs, in_metres, is_local, split_crs, stated_crs
+from mmsam_geo.sources.remote import redacted
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ class Layer:
         shapes = gpd.GeoSeries(footprints(self.rows.geometry.to_numpy()), self.rows.index, self.rows.crs)
         shapes = _densified(shapes)
         west, south, east, north = shapes.total_bounds
-        if max(east - west, north - south) > (20 if shapes.crs.is_geographic else 2e6):  # a continent, or the world
+        continental = max(east - west, north - south) > (20 if shapes.crs.is_geographic else 2e6)
+        if continental and not is_local(shapes.crs) and not is_local(to_crs):
             held = _valid(projected(shapes, LONLAT, self.label)).intersection(_domain(to_crs))
             shapes = _densified(_valid(held))
         shapes = _valid(projected(shapes, to_crs, self.label))
@@ -57,13 +58,17 @@ class Layer:
 def read_layer(layer: LayerLike, *, default_crs: object, crs: object = None, role: str = "layer") -> Layer:
     """The layer in its own CRS, or else in `crs`, or else in `default_crs`. `role` names one that is no file."""
     label = label_of(layer, role)
-    given = None if crs is None else parse_crs(crs, label)
+    default = parse_crs(default_crs, label)
+    # Where the imagery has stayed in a site grid in spite of `crs`, so do the layers.
+    given = None if crs is None or is_local(default) else parse_crs(crs, label)
     is_file = isinstance(layer, str | os.PathLike)
     table, schema = read_file(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else (layer, Schema())
     rows = _as_frame(table, label, given).reset_index(drop=True)
     if _states_crs(rows):
+        if is_local(rows.crs) and (chosen := chosen_crs(rows.crs, given)):
+            rows = rows.set_crs(chosen.proj, allow_override=True)
         return Layer(rows, schema, label)
-    assumed = given or parse_crs(default_crs, label)
+    assumed = given or default
     if is_file and crs is None and not rows.geometry.isna().all():
         if assumed.is_projected and _share_in_degrees(rows) == 1:
             raise InputError(
@@ -93,7 +98,7 @@ def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.
 
 
 def label_of(layer: LayerLike, role: str) -> str:
-    return public_name(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else role
+    return redacted(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else role
 
 
 def footprints(geometries: NDArray[np.object_]) -> NDArray[np.object_]:
@@ -115,20 +120,19 @@ def footprints(geometries: NDArray[np.object_]) -> NDArray[np.object_]:
 
 def projected(shapes: gpd.GeoSeries, to_crs: object, label: str) -> gpd.GeoSeries:
     """In two dimensions and in `to_crs`. A geometry that has no place there becomes null."""
+    target = parse_crs(to_crs, label)
     try:
-        moved = shapes.force_2d().to_crs(parse_crs(to_crs, label))
-    except ProjError as error:
-        raise InputError(
-            f"{label}: its CRS, {shapes.crs.name}, cannot be converted to that of the imagery. Assign it the right CRS."
-        ) from error
-    coordinates, rows = shapely.get_coordinates(moved.values, return_index=True)
-    moved.iloc[np.unique(rows[~(np.abs(coordinates) < 1e10).all(1)])] = None
-    return moved
+        moved = systems.to_crs(shapely.force_2d(shapes.to_numpy()), shapes.crs, target)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from error
+    coordinates, rows = shapely.get_coordinates(moved, return_index=True)
+    moved[rows[~(np.abs(coordinates) < 1e10).all(1)]] = None
+    return gpd.GeoSeries(moved, shapes.index, target)
 
 
 def metric_crs(shapes: gpd.GeoSeries) -> CRS:
-    """A CRS in which their lengths are metres of ground: their UTM zone."""
-    return shapes.estimate_utm_crs()
+    """A CRS in which their lengths are metres of ground: their UTM zone, or their site grid in metres."""
+    return in_metres(stated_crs(shapes.crs)).proj if is_local(shapes.crs) else shapes.estimate_utm_crs()
 
 
 def _as_frame(layer: Any, label: str, crs: CRS | None) -> gpd.GeoDataFrame:
@@ -164,7 +168,7 @@ def _as_geometry(item: Any) -> shapely.Geometry | None:
 def _states_crs(frame: gpd.GeoDataFrame) -> bool:
     """GeoPackage has placeholders for no CRS, and GeoJSON claims degrees whatever it holds."""
     crs: CRS | None = frame.crs
-    if crs is None or crs.name.lower().startswith("undefined"):
+    if crs is None or crs.name.lower().startswith("undefined") or split_crs(crs.to_wkt())[0] is None:
         return False
     return not (crs.is_geographic and _share_in_degrees(frame) == 0)
 
