@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xxhash
+from openvino import opset13 as ops
 from openvino.passes import ConstantFolding, Manager
 
 from mmsam_geo.cache import digest
@@ -61,6 +62,7 @@ class Compiler:
             self._encoders[part.sensors] = free, ranges
         free, ranges = self._encoders[part.sensors]
         model = _sized(free, bands, part.size)
+        _keep_channels_last(model)
         if ranges:
             int8.quantize(model, ranges, self._precision.vnni)
         return model
@@ -86,6 +88,25 @@ def _sized(model: Any, bands: int, side: int) -> Any:
     model = model.clone()
     model.reshape([1, bands, side, side])
     return _folded(model)
+
+
+def _keep_channels_last(model: Any) -> None:
+    """Spare SAM 2's tokens, (batch, height, width, channels), the changes of layout that take a tenth of its time."""
+    nodes = model.get_ordered_ops()
+    # After a transposition in four dimensions, OpenVINO would carry the patch embedding's layout through the blocks.
+    first = next(node for node in nodes if node.get_type_name() == "Transpose")
+    batch, height, width, channels = first.output(0).shape
+    tokens = ops.transpose(ops.reshape(first.input_value(0), [batch, channels, -1], False), [0, 2, 1])
+    first.output(0).replace(ops.reshape(tokens, [batch, height, width, channels], False).output(0))
+    # Each 2 x 2 pooling lies between two transpositions. The maximum of its rows, then of its columns, needs neither.
+    for pooling in (node for node in nodes if node.get_type_name() == "MaxPool"):
+        tokens = pooling.input_value(0).get_node().input_value(0)
+        [pooled] = (target.get_node().output(0) for target in pooling.output(0).get_target_inputs())
+        batch, height, width, channels = pooled.shape
+        pairs = ops.reshape(tokens, [batch * height, 2, width, 2 * channels], False)
+        for axis in (1, 3):
+            pairs = ops.maximum(*ops.split(pairs, axis, 2).outputs())
+        pooled.replace(ops.reshape(pairs, [batch, height, width, channels], False).output(0))
 
 
 def _folded(model: Any) -> Any:
