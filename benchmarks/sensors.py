@@ -30,7 +30,7 @@ from mmsam_geo.inference.torch_runtime import TorchRuntime
 from mmsam_geo.models.devices import pick_device
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.synthetic import make_town
-from mmsam_geo.training.api import STOCK_MODEL, train_dataset
+from mmsam_geo.teach import STOCK_MODEL, train_dataset
 
 # By figure: the left edges of its panels, the top edges of the RGB, SAR and label rows, and the panels' side.
 PANELS = {

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mmsam_geo.inference.buildings import Building
     from mmsam_geo.scene import Scene
     from mmsam_geo.segmenter import Segmenter
-    from mmsam_geo.training.api import train
+    from mmsam_geo.teach import train
     from mmsam_geo.update import update_footprints
 
 __all__ = [
@@ -31,7 +31,7 @@ _HOMES = {
     "Scene": "scene",
     "Building": "inference.buildings",
     "Segmenter": "segmenter",
-    "train": "training.api",
+    "train": "teach",
     "update_footprints": "update",
 }
 

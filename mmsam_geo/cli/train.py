@@ -5,11 +5,12 @@ import click
 
 from mmsam_geo.cli.modes import Command, mode, named_dataset, side_option
 from mmsam_geo.cli.options import source_options
+from mmsam_geo.extras import require
 from mmsam_geo.models.spec import TUNINGS
 from mmsam_geo.training.settings import EMBEDDING_LOSSES, RECIPES, Settings
 
 if TYPE_CHECKING:
-    from mmsam_geo.training.api import TrainedModel
+    from mmsam_geo.teach import TrainedModel
 
 _OPTIONS = {
     "model": click.option("--model", metavar="NAME|FOLDER", help="The model to start from."),
@@ -50,7 +51,8 @@ def echo_trained(trained: "TrainedModel") -> None:
 
 def _train_dataset(dataset: str, **options: Any) -> None:
     opened = named_dataset(dataset)
-    from mmsam_geo.training.api import train_dataset
+    require("train", "Training")
+    from mmsam_geo.teach import train_dataset
 
     echo_trained(train_dataset(opened, **options))
 
@@ -76,7 +78,8 @@ def _train_dataset(dataset: str, **options: Any) -> None:
 @training_options
 def train(sources: dict[str, Any], scene_options: dict[str, Any], folders: tuple[Path, ...], **options: Any) -> None:
     """Teach a model a new sensor, or your own buildings."""
-    from mmsam_geo.training.api import train
+    require("train", "Training")
+    from mmsam_geo.teach import train
 
     scenes: Any = sources
     if folders:

@@ -9,10 +9,9 @@ from PIL import Image
 
 from mmsam_geo.frames.colours import false_colour, normalised
 from mmsam_geo.frames.frame import Frame, Shape, fitted, fitted_boxes, to_square
-from mmsam_geo.inference.passes import Levels, decode, fuse
+from mmsam_geo.inference.passes import Levels, decode, fuse, share_seen
 from mmsam_geo.inference.runtime import open_runtime
 from mmsam_geo.inference.subgraphs import Subgraph
-from mmsam_geo.inference.visibility import share_seen
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.pixels import Pixels
@@ -45,7 +44,7 @@ class Masker:
         """The features of each subset of the sensors. A sensor is encoded once."""
         squares = {sensor: self._square(frame, normalised(frame, sensor)) for sensor in set().union(*subsets)}
         features = {sensor: self._encode(sensor, square) for sensor, square in squares.items()}
-        valid = {sensor: share_seen(square, photo=False) for sensor, square in squares.items()}
+        valid = {sensor: share_seen(square.valid) for sensor, square in squares.items()}
         return [fuse(self._runtime, {sensor: features[sensor] for sensor in subset}, valid)[0] for subset in subsets]
 
     def masks(self, frame: Frame, levels: Levels) -> Iterator[Found]:

@@ -23,7 +23,7 @@ from mmsam_geo.progress import progress
 from mmsam_geo.training.settings import Settings
 
 if TYPE_CHECKING:
-    from mmsam_geo.training.api import TrainedModel
+    from mmsam_geo.teach import TrainedModel
 
 logger = logging.getLogger(__name__)
 
@@ -178,7 +178,7 @@ def train_images(
     The other arguments are those of `mmsam_geo.train`.
     """
     require("train", "Training")
-    from mmsam_geo.training.api import train_dataset
+    from mmsam_geo.teach import train_dataset
 
     entries = list_pairs(images, boxes, calibration)
     first = next(iter(images.values()))

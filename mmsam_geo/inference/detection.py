@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.routing import train_command
-from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.proposals import propose
 from mmsam_geo.polygons.trace import main_parts
@@ -52,12 +51,11 @@ def detect(predictor: Predictor, embedding: Embedding) -> list[Detection]:
     if not embedding.levels:
         return []
     tile = embedding.tile
-    [logits] = predictor.runtime.run(Subgraph("detect"), embedding.levels)
     own = own_square(predictor.grid, tile)
     origin = np.array([tile.x, tile.y] * 2)
     proposals = [
         proposal
-        for proposal in propose(np.where(embedding.seen, logits[0], -1))
+        for proposal in propose(predictor.detector_logits(embedding))
         if proposal.confidence >= MIN_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
     ]
     outlines = predictor.predict(embedding, [Prompt(proposal.box + origin) for proposal in proposals])

@@ -22,7 +22,7 @@ BOX_LIKE = 0.97
 
 @dataclass(frozen=True)
 class ShapedPrompt(Prompt):
-    """A turned box or an old footprint. The decoder takes only its bounds, and the outline is clipped to `shape`."""
+    """A turned box or an old footprint. The decoder is shown its smallest box, and the outline is clipped to it."""
 
     shape: shapely.Geometry = field(kw_only=True)
     """In the grid's CRS."""

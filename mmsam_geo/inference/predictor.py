@@ -1,7 +1,7 @@
 """The one way through the model: encode a scene's tiles, fuse the sensors, and decode prompts."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import shapely
@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.passes import decode, fuse
+from mmsam_geo.inference.clicks import obeying
+from mmsam_geo.inference.passes import decode, fuse, share_seen
 from mmsam_geo.inference.placing import ShapedPrompt
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime, outlining_parts
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
-from mmsam_geo.inference.visibility import share_seen
 from mmsam_geo.inference.voids import across_voids
 from mmsam_geo.models.prompting import LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.pixels import Pixels
 from mmsam_geo.polygons.trace import main_parts, offset, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.grid import FINEST
@@ -28,6 +29,9 @@ MAX_REACH = 1000
 """Pixels. A clicked building is followed no farther from its clicks."""
 SHAPE_SLACK = 0.5
 """Metres by which a building may stick out of a prompt's own shape."""
+SEEN = 0.2
+"""A sensor shows a building if its own mean probability of one, within the outline, is at least this."""
+UNSEEN_LOGIT = -3.0
 ZOOMS = {"fast": 1.0, "best": 1.6}
 
 
@@ -41,6 +45,8 @@ class Embedding:
     """By sensor, the share of each 4 px that it saw."""
     weights: dict[str, NDArray[np.float32]]
     """By sensor, the gate's weight in each 16 px."""
+    evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """For each sensor that the detector knows, its logits on that sensor's own features. See `detector_logits`."""
 
     @property
     def seen(self) -> NDArray[np.bool_]:
@@ -112,7 +118,7 @@ class Predictor:
     def subgraphs(self, tile_sizes: Collection[int], detecting: bool) -> list[Subgraph]:
         """What the runtime will be asked to run on tiles of these sizes."""
         parts = outlining_parts(list(self.encoders.values()), tile_sizes)
-        return [*parts, Subgraph("detect")] if detecting else parts
+        return [*parts, Subgraph("detect")] if detecting or set(self.sensors) & set(self.spec.finds) else parts
 
     def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
         """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
@@ -122,19 +128,26 @@ class Predictor:
         for sensor, encoder in self.encoders.items():
             pixels = read(sensor, window)
             if pixels.valid.any():
-                image = pixels if encoder == sensor else self.scene.false_colour(sensor, pixels)
+                image = self._image(sensor, pixels)
                 before_run()
-                features[sensor] = self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image.values[None]])
-                valid[sensor] = share_seen(pixels, photo=sensor == "rgb" and len(self.encoders) > 1)
-        levels, weights = fuse(self.runtime, features, valid)
-        return Embedding(tile, levels, valid, weights)
+                features[sensor] = self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image[None]])
+                valid[sensor] = share_seen(pixels.valid)
+        levels, weights = fuse(self.runtime, features, valid, self.scene.newest_of(features))
+        evidence = {s: self._detected(own, valid[s] > 0) for s, own in features.items() if s in self.spec.finds}
+        return Embedding(tile, levels, valid, weights, evidence)
+
+    def detector_logits(self, embedding: Embedding) -> NDArray[np.float32]:
+        """(2, rows, columns), one for each 4 px: the logits of a building, and of its core, from the fused features."""
+        if len(embedding.valid) == len(embedding.evidence) == 1:
+            return next(iter(embedding.evidence.values()))
+        return self._detected(embedding.levels, embedding.seen)
 
     def predict(
         self, embedding: Embedding, prompts: Sequence[Prompt], encode: Callable[[Tile], Embedding] | None = None
     ) -> list[Prediction]:
         """One for each prompt. `encode` stands in for this predictor's own, where a click needs a wider tile."""
         tile = embedding.tile
-        local = [prompt.within(tile.x, tile.y, tile.scale) for prompt in prompts]
+        local = [self._with_turned_box(prompt).within(tile.x, tile.y, tile.scale) for prompt in prompts]
         sensors = [_sensors_at(embedding, prompt) for prompt in local]
         seen = [index for index, names in enumerate(sensors) if names]
         placement = tile.window(self.grid).affine
@@ -147,9 +160,30 @@ class Predictor:
                 [predictions[index]] = self.predict((encode or self.encode)(own), [wider], encode)
             else:
                 values, trust = across_voids(found.masks[best], void, found.to_pixels, local[index].box)
+                if len(clicks := local[index].clicks):
+                    values = obeying(values, np.column_stack([*(~found.to_pixels @ clicks.T[:2]), clicks[:, 2]]))
                 logits, score = Logits(values, placement @ found.to_pixels), trust * float(found.scores[best])
-                predictions[index] = self._traced(logits, score, prompts[index], sensors[index])
+                seen_by = _seen_by(embedding, sensors[index], values > 0, found.to_pixels)
+                predictions[index] = replace(
+                    self._traced(logits, score, prompts[index], sensors[index]), seen_by=seen_by
+                )
         return predictions
+
+    def _image(self, sensor: str, pixels: Pixels) -> NDArray[np.float32]:
+        """The bands that the sensor's encoder takes."""
+        if self.encoders[sensor] != sensor:
+            return self.scene.false_colour(sensor, pixels).values
+        mixing = self.spec.band_mixing(sensor, self.scene.sources[sensor].bands)
+        return pixels.values if mixing is None else np.tensordot(mixing, pixels.values, 1)
+
+    def _detected(self, levels: list[NDArray[np.float16]], seen: NDArray[np.bool_]) -> NDArray[np.float32]:
+        [logits] = self.runtime.run(Subgraph("detect"), levels)
+        return np.where(seen, logits[0], np.float32(UNSEEN_LOGIT))
+
+    def _with_turned_box(self, prompt: Prompt) -> Prompt:
+        if not isinstance(prompt, ShapedPrompt) or not (box := shapely.oriented_envelope(prompt.shape)).area:
+            return prompt
+        return replace(prompt, turned=np.column_stack(~self.grid.affine @ shapely.get_coordinates(box)[:4].T))
 
     def _candidate(self, prompt: Prompt, scores: NDArray[np.float32]) -> int:
         """Which of SAM's masks to take.
@@ -166,7 +200,7 @@ class Predictor:
         if geometry and (limit := self._limit(prompt, shape)):
             geometry = main_parts(geometry & limit)
         score = float(np.clip(score, 0, 1)) if geometry else float("nan")
-        return Prediction(geometry, score, sensors, sensors, shape, logits)
+        return Prediction(geometry, score, sensors, (), shape, logits)
 
     def _limit(self, prompt: Prompt, shape: shapely.Geometry | None) -> shapely.Geometry | None:
         """A box bounds its building, unless a click beyond it says that it was drawn too small."""
@@ -181,6 +215,23 @@ def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:
     rim = logits[[0, -1]], logits[:, [0, -1]]
     cut = prompt.box is None and prompt.reach < MAX_REACH and (rim[0] > 0).sum() + (rim[1] > 0).sum() > 4
     return replace(prompt, reach=2.3 * prompt.reach) if cut else None
+
+
+def _seen_by(
+    embedding: Embedding, sensors: Sequence[str], mask: NDArray[np.bool_], to_pixels: Affine
+) -> tuple[str, ...]:
+    """Those of the sensors that show a building under the mask. One that the detector does not know is believed."""
+    if not mask.any():
+        return ()
+    columns, rows = (np.array(to_pixels @ (np.array(np.nonzero(mask))[::-1] + 0.5)) // LOGIT).astype(int)
+
+    def shows(sensor: str) -> bool:
+        if sensor not in embedding.evidence:
+            return True
+        probabilities = (1 + np.tanh(embedding.evidence[sensor][0, rows, columns] / 2)) / 2
+        return bool(probabilities.mean() >= SEEN)
+
+    return tuple(filter(shows, sensors))
 
 
 def _sensors_at(embedding: Embedding, prompt: Prompt) -> tuple[str, ...]:

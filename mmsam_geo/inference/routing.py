@@ -14,7 +14,7 @@ def route(spec: ModelSpec, bands: Mapping[str, int]) -> dict[str, str]:
     """By sensor, its encoder. A lone sensor with no adapter goes through RGB's, as false colour."""
     for sensor, count in bands.items():
         adapter = spec.adapters.get(sensor)
-        if adapter and adapter.bands != count:
+        if adapter and adapter.bands != count and not adapter.common_bands:
             raise InputError(
                 f"{spec.name}: its {sensor} adapter takes {adapter.bands} bands, and this source has {count}. "
                 f"Pick the bands with --bands, or train on this source: {train_command(bands)}"

@@ -13,6 +13,8 @@ LOGIT = 4
 """Pixels per logit."""
 WINDOW_SIDES = (8, 12, 16, 24, 32, 48, 64)
 """In cells. Few sizes, so that prompts batch and compiled kernels are reused."""
+HINT = 2.0
+"""The largest logit in the drawing of a turned box. A real mask's are far larger, which tells the two apart."""
 
 
 class Label(IntEnum):
@@ -31,6 +33,8 @@ class Prompt:
     clicks: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 3)))
     reach: float = 192
     """With no box, how far the building is expected to extend from the clicks."""
+    turned: NDArray[np.float64] | None = None
+    """The four corners, in order, of a box that follows the building's walls. `box` then holds its bounds."""
 
     @cached_property
     def anchor(self) -> NDArray[np.float64]:
@@ -48,7 +52,20 @@ class Prompt:
     def within(self, x: float, y: float, scale: float = 1) -> "Prompt":
         """The same prompt in an image whose corner is at x, y and whose pixels are `scale` times as large."""
         box = None if self.box is None else (self.box - [x, y, x, y]) / scale
-        return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1], self.reach / scale)
+        turned = None if self.turned is None else (self.turned - [x, y]) / scale
+        return Prompt(box, (self.clicks - [x, y, 0]) / [scale, scale, 1], self.reach / scale, turned)
+
+    def hint(self, origin: NDArray, side: int) -> NDArray[np.float32]:
+        """A turned box drawn as a faint earlier mask, on a window of `side` cells at `origin`; else zeros."""
+        steps = (np.arange(side * CELL // LOGIT) + 0.5) * LOGIT
+        if self.turned is None:
+            return np.zeros((len(steps),) * 2, np.float32)
+        centre = self.turned.mean(0)
+        x, y = steps + origin[0] - centre[0], steps[:, None] + origin[1] - centre[1]
+        walls = np.diff(self.turned[:3], axis=0)
+        lengths = np.hypot(*walls.T).clip(1e-6)
+        depths = [n / 2 - np.abs(x * dx + y * dy) / n for (dx, dy), n in zip(walls, lengths, strict=True)]
+        return (np.minimum(*depths) / 2).clip(-HINT, HINT).astype(np.float32)
 
     def tokens(self, sam1: bool) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Points, (n, 2), and their labels, (n,). SAM 2 always takes a padding token; SAM 1 only without a box."""

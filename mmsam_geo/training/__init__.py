@@ -1,1 +1,1 @@
-"""Training: samples, recipes and the loop. Only `api` and `datasets` import a GIS library."""
+"""Training: samples, recipes and the loop. Only `datasets` imports a GIS library."""

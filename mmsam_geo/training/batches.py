@@ -67,6 +67,7 @@ class Windows(NamedTuple):
     origins: Tensor
     points: Tensor
     labels: Tensor
+    hints: Tensor
     masks: Tensor
     """(n, 2, height, width) at 2 px: the answer to the prompt, and the answer once clicks have corrected it."""
 
@@ -104,7 +105,7 @@ class CropDataset(Dataset[Batch]):
         self._data, self._taught, self._size, self._fusing = data, taught, settings.batch, fusing
         self._seeds = [settings.seed, distributed.rank(), fusing]
         self._reusing = "rgb" in data.false_colour and not data.has_masks and network.device.type == "cpu"
-        self._tuned, self._sam1 = network.spec.tuned_decoder, network.spec.is_sam1
+        self._tuned, self._sam1 = network.spec.refines, network.spec.is_sam1
         self._augmentation = GENERAL if data.general else LOCAL if data.has_masks else MASK_FREE
         # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
         in_memory = isinstance(data.train, list)
@@ -200,7 +201,7 @@ class CropDataset(Dataset[Batch]):
         ]
 
     def _window(self, target: PromptTarget, ids: Tensor, size: int, cells: int) -> tuple[np.ndarray, ...]:
-        """The origin, points, labels and masks of one prompt."""
+        """The origin, points, labels, hint and masks of one prompt."""
         centre = target.prompt.anchor.reshape(2, 2).mean(0) / CELL
         x, y = origin = np.clip(np.round(centre - size / 2), 0, cells - size).astype(int) * CELL
         window = ids[y : y + size * CELL, x : x + size * CELL]
@@ -209,7 +210,8 @@ class CropDataset(Dataset[Batch]):
         points, labels = target.prompt.tokens(self._sam1)
         spare = (2 if self._sam1 else 3) - len(labels)
         points, labels = np.pad(points, ((0, spare), (0, 0))), np.pad(labels, (0, spare), constant_values=Label.PADDING)
-        return origin.astype(np.float32), points, labels, functional.avg_pool2d(masks.float(), 2).half().numpy()
+        hint = target.prompt.hint(origin, size)[None]
+        return origin.astype(np.float32), points, labels, hint, functional.avg_pool2d(masks.float(), 2).half().numpy()
 
 
 def _pooled(layer: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ class Objective:
         offset = torch.stack([torch.full_like(windows.origins[:, 0], value) for value in corner], -1)
         points, labels, origins = windows.points + offset[:, None], windows.labels, windows.origins + offset
         first, corrected = windows.masks.float().unbind(1)
-        logits, loss = self._decode(cuts, points, labels, origins, None, first)
+        logits, loss = self._decode(cuts, points, labels, origins, windows.hints, first)
         if not clicks:
             return loss
         places, kinds = corrective_clicks(logits.detach(), corrected, clicks)
@@ -83,7 +83,7 @@ class Objective:
         return loss + CORRECTION_WEIGHT * self._decode(cuts, points, labels, origins, previous, corrected)[1]
 
     def _decode(
-        self, cuts: Levels, points: Tensor, labels: Tensor, origins: Tensor, previous: Tensor | None, masks: Tensor
+        self, cuts: Levels, points: Tensor, labels: Tensor, origins: Tensor, previous: Tensor, masks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Logits at 2 px, and their loss. A box on empty ground teaches only that its score is 0."""
         logits, scores = self._network.decoder(cuts, points, labels, origins, previous)

@@ -12,7 +12,7 @@ MIN_PIXELS = 40
 LOOSENESS = (-0.06, 0.24)
 """How far a dragged side may lie outside the building, as a share of its size."""
 BOX_STYLES = {"exact": 0.33, "dragged": 0.4, "padded": 0.12, "detected": 0.15}
-CLICK_SHARE, PAIR_SHARE, EMPTY_SHARE = 0.07, 0.2, 0.08
+CLICK_SHARE, PAIR_SHARE, TURNED_SHARE, EMPTY_SHARE = 0.06, 0.2, 0.14, 0.08
 NEIGHBOUR_GAP = 5
 """Pixels between two buildings that one box may take for one."""
 
@@ -40,7 +40,7 @@ def object_boxes(ids: NDArray[np.int16]) -> dict[int, NDArray[np.float64]]:
 def draw_prompts(ids: NDArray[np.int16], count: int, tuning: bool, rng: np.random.Generator) -> list[PromptTarget]:
     """Up to `count` prompts. Objects that the crop cuts are used only if no other is.
 
-    `tuning` says that the decoder learns too, and so can learn from clicks, pairs and empty ground.
+    `tuning` says that the decoder is tuned, and so takes clicks, pairs, turned boxes and empty ground.
     """
     boxes = object_boxes(ids)
     numbers = [n for n, box in boxes.items() if box.min() > 0 and box.max() < len(ids)] or list(boxes)
@@ -55,6 +55,9 @@ def draw_prompts(ids: NDArray[np.int16], count: int, tuning: bool, rng: np.rando
         elif chance < CLICK_SHARE + PAIR_SHARE and (other := _neighbour(ids, boxes, number, rng)):
             both = np.r_[np.minimum(box, boxes[other])[:2], np.maximum(box, boxes[other])[2:]]
             targets.append(PromptTarget(Prompt(_drawn(both, rng)), number, other))
+        elif tuning and chance > 1 - TURNED_SHARE:
+            corners = _turned_box(ids, box, number, rng)
+            targets.append(PromptTarget(Prompt(np.r_[corners.min(0), corners.max(0)], turned=corners), number))
         else:
             # SAM's own decoder cannot tell a loose box from an exact one, and an adapter would learn to shrink both.
             targets.append(PromptTarget(Prompt(_drawn(box, rng) if tuning or rng.random() < 0.3 else box), number))
@@ -78,6 +81,24 @@ def _drawn(box: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.flo
         case _:
             margins = rng.uniform(0, 0.6, 4)  # The bounds of a polygon lie a little outside those of its pixels.
     return box + margins * [-1, -1, 1, 1]
+
+
+def _turned_box(
+    ids: NDArray[np.int16], box: NDArray[np.float64], number: int, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """The corners of a box that is dragged along the building's walls."""
+    x0, y0, x1, y1 = box.astype(int)
+    mask = ids[y0:y1, x0:x1] == number
+    rows, columns = np.nonzero(mask & ~ndimage.binary_erosion(mask))
+    outline = columns + x0 + 0.5 + 1j * (rows + y0 + 0.5)
+    turns = np.exp(1j * np.radians(np.arange(0, 90, 2)))
+    tried = outline / turns[:, None]
+    turn = turns[(np.ptp(tried.real, axis=1) * np.ptp(tried.imag, axis=1)).argmin()] * np.exp(1j * rng.normal(0, 0.03))
+    upright = outline / turn
+    bounds = np.array([upright.real.min(), upright.imag.min(), upright.real.max(), upright.imag.max()])
+    left, top, right, bottom = _drawn(bounds + np.array([-0.5, -0.5, 0.5, 0.5]), rng)
+    corners = (np.array([left, right, right, left]) + 1j * np.array([top, top, bottom, bottom])) * turn
+    return np.c_[corners.real, corners.imag]
 
 
 def _neighbour(
