@@ -5,6 +5,8 @@ import pytest
 from mmsam_geo import segment_tiles
 from mmsam_geo.evaluation import score_layer
 
+pytestmark = pytest.mark.slow
+
 
 def score(data, scene, sources, boxes="boxes.gpkg", **options):
     folder = data / "scenes" / scene

@@ -1,15 +1,22 @@
+import json
 import os
 import subprocess
 import sys
 
 import geopandas as gpd
 import numpy as np
+import pyogrio
 import pytest
 import rasterio
 import shapely
+from PIL import Image
 from rasterio.windows import from_bounds
 
 from mmsam_geo import InputError, Segmenter, segment_tiles
+from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.models.spec import find_model
+
+pytestmark = pytest.mark.slow
 
 
 def iou(found, expected):
@@ -68,6 +75,33 @@ def test_the_command_writes_what_python_returns(run, town, fused, tmp_path):
     assert gpd.read_file(output, layer="buildings").geom_equals_exact(fused.geometry, 1e-6).all()
     refused = run(*arguments, "-o", output)
     assert refused.exit_code == 1 and "--overwrite" in refused.output
+
+
+def test_every_output_says_what_made_it(town, truth, tmp_path):
+    files = {"output": tmp_path / "out.gpkg", "mask": tmp_path / "out.tif", "preview": tmp_path / "out.png"}
+    segment_tiles(town.sources, truth[:2], corners="square", dates={"rgb": 2024, "dsm": "2021-06"}, **files)
+    said = pyogrio.read_info(files["output"])["layer_metadata"]
+    assert (said["MMSAM_GEO_MODEL"], said["MMSAM_GEO_MODEL_HASH"]) == ("buildings", find_model(None).fingerprint())
+    assert json.loads(said["MMSAM_GEO_SOURCES"]) == {name: str(path) for name, path in town.sources.items()}
+    assert json.loads(said["MMSAM_GEO_OPTIONS"])["corners"] == "square"
+    alignment = json.loads(said["MMSAM_GEO_ALIGNMENT"])
+    assert alignment["newest"] == ["rgb"] and alignment["shifts"]
+    with rasterio.open(files["mask"]) as mask, Image.open(files["preview"]) as preview:
+        assert said.items() <= mask.tags().items() and said.items() <= preview.text.items()
+
+
+def test_a_prompt_counts_by_its_own_shape(rgb, segmenter, truth):
+    west, south, east, north = (hall := truth.geometry[truth.area.idxmax()]).bounds
+    half = shapely.Polygon([(west, south), (east, south), (west, north)])
+    for outline in (segment_tiles(rgb, [half], raw_outlines=True).geometry[0], segmenter.segment(half).geometry):
+        assert (outline - half.buffer(0.6)).area < 0.05 * outline.area and outline.area > 0.7 * (hall & half).area
+
+
+def test_a_search_keeps_to_its_limits(town, truth):
+    middle = truth.area.median()
+    found = segment_tiles(town.sources, min_area=middle, min_height=4)
+    assert 3 < len(found) < 0.6 * len(truth)
+    assert found.area_m2.min() >= middle - 0.01 and found.height_m.min() >= 4
 
 
 def test_boxes_in_degrees_give_the_same_buildings(town, fused):
@@ -188,6 +222,28 @@ def test_one_prompt_at_a_time_agrees_with_the_batch(segmenter, fused, truth):
     degrees = truth[:6].envelope.to_crs(4326)
     shapes = [segmenter.segment(box, crs="EPSG:4326").geometry for box in degrees]
     assert iou(gpd.GeoSeries(shapes, crs=4326), fused[:6]).mean() > 0.93
+
+
+def test_a_building_stops_at_its_neighbour(segmenter, truth):
+    west, south, east, north = (hall := truth.geometry[truth.area.idxmax()]).bounds
+    neighbour = hall & shapely.box(west, south, west + (east - west) / 3, north)
+    in_degrees = gpd.GeoSeries([hall, neighbour], crs=truth.crs).to_crs(4326)
+    outline = segmenter.segment(in_degrees[0], crs=4326, neighbours=[in_degrees[1]]).geometry
+    assert (outline & in_degrees[1]).area < 1e-6 * outline.area
+    assert outline.area > 0.8 * (in_degrees[0] - in_degrees[1]).area
+
+
+def test_announced_boxes_take_fewer_tiles(rgb, truth, monkeypatch):
+    encode, tiles = Predictor.encode, []
+    monkeypatch.setattr(Predictor, "encode", lambda self, tile, *a: tiles.append(tile) or encode(self, tile, *a))
+    boxes, pixels = [truth.translate(9000).iloc[0], *truth.envelope], []
+    for announced in ([], boxes):
+        with Segmenter(rgb) as segmenter:
+            assert segmenter.expect(announced) == len(announced)
+            assert all(segmenter.segment(box).geometry for box in boxes[1:])
+        pixels.append(sum(tile.size**2 for tile in set(tiles)))
+        tiles.clear()
+    assert pixels[1] < pixels[0]
 
 
 def test_a_click_outside_the_box_extends_the_outline(segmenter, truth):

@@ -8,6 +8,7 @@ import pytest
 import rasterio
 import shapely
 
+pytestmark = pytest.mark.slow
 SERVE = [sys.executable, "-m", "mmsam_geo", "serve"]
 
 
@@ -84,6 +85,26 @@ def test_a_bad_request_is_explained_and_the_scene_stays_open(client, opened, hou
     assert error["kind"] == "input"
     assert cause in error["message"]
     assert client.call("segment", box=house.wkt, crs="EPSG:4326")["result"]["geometry"]
+
+
+def test_requests_sent_together_are_answered_in_order(town):
+    boxes = [{"box": box.wkt} for box in gpd.read_file(town.boxes).geometry[:4]]
+    boxes[2:2] = [{"box": "square"}, {"box": "POINT (0 0)", "neighbours": []}]
+    requests = [
+        ("open", {"sources": {}, "options": {"min_size": 3}}),
+        ("open", {"sources": {"rgb": str(town.sources["rgb"])}, "options": {"corners": "square"}}),
+    ]
+    requests += [("segment", params) for params in boxes]
+    feed = "\n".join(
+        json.dumps({"id": n, "method": name, "params": params}) for n, (name, params) in enumerate(requests)
+    )
+    lines = subprocess.run(SERVE, input=feed, capture_output=True, text=True, check=True).stdout.splitlines()
+    replies = [reply for reply in map(json.loads, lines) if "id" in reply]
+    assert [reply["id"] for reply in replies] == list(range(8))
+    assert {reply["id"]: reply["error"]["kind"] for reply in replies if "error" in reply} == dict.fromkeys(
+        [0, 4, 5], "input"
+    )
+    assert "min_area" in replies[0]["error"]["message"]
 
 
 def test_only_the_protocol_reaches_standard_output_and_the_server_ends_with_its_input():

@@ -120,6 +120,7 @@ def test_an_input_is_never_replaced(tmp_path):
         segment_images({"rgb": tmp_path / "a.png"}, BOX, tmp_path / "a.png", overwrite=True)
 
 
+@pytest.mark.slow
 def test_folders_of_scans_train_and_segment(run, adapted, tmp_path):
     for name in ("000001", "000002"):
         picture(tmp_path / "rgb" / f"{name}.png", COLOURS)
@@ -137,6 +138,7 @@ def test_folders_of_scans_train_and_segment(run, adapted, tmp_path):
     assert "already exists" in run("images", "segment", *given, "-o", tmp_path / "masks").output
 
 
+@pytest.mark.slow
 def test_a_data_set_trains_and_prints_the_papers_table(run, adapted, tmp_path):
     miniatures.mfnet(tmp_path)
     given = ["--dataset", f"mfnet={tmp_path}", *SMALL]
@@ -174,6 +176,7 @@ def test_pixels_are_pooled_by_class_where_labelled():
     assert counts.T.tolist() == [[40, 96, 80], [0, 40, 40], [0, 0, 0]]
 
 
+@pytest.mark.slow
 def test_real_depth_with_holes(data, segmenter):
     folder = data / "sensors" / "depth-nyuv2"
     depth, classes = folder / "depth_gt_000464.png", np.asarray(Image.open(folder / "segm_gt_000464.png"))
@@ -183,6 +186,7 @@ def test_real_depth_with_holes(data, segmenter):
     assert np.mean([iou(mask, frame.truth.ids == n) for n, mask in enumerate(masks, 1)]) > 0.4
 
 
+@pytest.mark.slow
 def test_real_thermal(data, segmenter):
     folder = data / "sensors" / "thermal-pst900"
     marked = np.asarray(Image.open(folder / "utils_label_vis.png")).any(-1)

@@ -29,6 +29,7 @@ from mmsam_geo.jobs.targets import workspace
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.sources.raster_file import RasterFile
 
+pytestmark = pytest.mark.slow
 COPIES = 6
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 segment = partial(segment_tiles, model=MODEL)
