@@ -79,13 +79,18 @@ def test_the_command_writes_what_python_returns(run, town, fused, tmp_path):
 
 def test_every_output_says_what_made_it(town, truth, tmp_path):
     files = {"output": tmp_path / "out.gpkg", "mask": tmp_path / "out.tif", "preview": tmp_path / "out.png"}
-    segment_tiles(town.sources, truth[:2], corners="square", dates={"rgb": 2024, "dsm": "2021-06"}, **files)
+    with rasterio.open(town.sources["dsm"]) as dsm:
+        profile = dsm.profile | {"transform": rasterio.Affine.translation(3, 0) @ dsm.transform}
+        with rasterio.open(tmp_path / "east.tif", "w", **profile) as moved:
+            moved.write(dsm.read())
+    sources = {"rgb": town.sources["rgb"], "dsm": tmp_path / "east.tif"}
+    segment_tiles(sources, truth[:2], corners="square", dates={"rgb": 2024, "dsm": "2021-06"}, **files)
     said = pyogrio.read_info(files["output"])["layer_metadata"]
     assert (said["MMSAM_GEO_MODEL"], said["MMSAM_GEO_MODEL_HASH"]) == ("buildings", find_model(None).fingerprint())
-    assert json.loads(said["MMSAM_GEO_SOURCES"]) == {name: str(path) for name, path in town.sources.items()}
+    assert json.loads(said["MMSAM_GEO_SOURCES"]) == {name: str(path) for name, path in sources.items()}
     assert json.loads(said["MMSAM_GEO_OPTIONS"])["corners"] == "square"
     alignment = json.loads(said["MMSAM_GEO_ALIGNMENT"])
-    assert alignment["newest"] == ["rgb"] and alignment["shifts"]
+    assert alignment["newest"] == ["rgb"] and alignment["shifts"]["height"][0]["east"] == pytest.approx(-3, abs=0.5)
     with rasterio.open(files["mask"]) as mask, Image.open(files["preview"]) as preview:
         assert said.items() <= mask.tags().items() and said.items() <= preview.text.items()
 
@@ -233,17 +238,17 @@ def test_a_building_stops_at_its_neighbour(segmenter, truth):
     assert outline.area > 0.8 * (in_degrees[0] - in_degrees[1]).area
 
 
-def test_announced_boxes_take_fewer_tiles(rgb, truth, monkeypatch):
+def test_announced_boxes_take_the_tiles_of_a_batch(rgb, truth, monkeypatch):
     encode, tiles = Predictor.encode, []
     monkeypatch.setattr(Predictor, "encode", lambda self, tile, *a: tiles.append(tile) or encode(self, tile, *a))
-    boxes, pixels = [truth.translate(9000).iloc[0], *truth.envelope], []
-    for announced in ([], boxes):
-        with Segmenter(rgb) as segmenter:
-            assert segmenter.expect(announced) == len(announced)
-            assert all(segmenter.segment(box).geometry for box in boxes[1:])
-        pixels.append(sum(tile.size**2 for tile in set(tiles)))
-        tiles.clear()
-    assert pixels[1] < pixels[0]
+    boxes = [truth.translate(9000).iloc[0], *truth.envelope]
+    segment_tiles(rgb, boxes)
+    of_batch = set(tiles)
+    tiles.clear()
+    with Segmenter(rgb) as segmenter:
+        assert segmenter.expect(boxes) == len(boxes)
+        assert all(segmenter.segment(box).geometry for box in boxes[1:])
+    assert set(tiles) == of_batch
 
 
 def test_a_click_outside_the_box_extends_the_outline(segmenter, truth):

@@ -48,7 +48,9 @@ corners_option = click.option(
     help="auto squares corners unless the data shows otherwise; square allows only right angles.",
 )
 _LIMIT_OPTIONS = [
-    click.option("--min-area", type=float, metavar="M2", help="The smallest building to find.  [default: 6]"),
+    click.option(
+        "--min-area", type=float, metavar="M2", help="The smallest building to find.  [default: 6; for update 15]"
+    ),
     click.option(
         "--min-height",
         type=float,

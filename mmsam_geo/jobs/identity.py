@@ -1,7 +1,6 @@
 """The key of a job: it changes whenever a block could give another result."""
 
 import hashlib
-import json
 import os
 import pickle  # nosec B403
 import re
@@ -11,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, astuple
 from functools import cache
 from http.client import HTTPException
-from importlib.metadata import version
 from pathlib import Path
 from urllib.error import HTTPError
 from xml.etree import ElementTree  # nosec B405
@@ -29,9 +27,9 @@ from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.plan import Plan
 from mmsam_geo.jobs.request import Request
+from mmsam_geo.outputs.provenance import provenance
 from mmsam_geo.scene import SourceLike
 from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
-from mmsam_geo.sources.remote import redacted
 from mmsam_geo.sources.sensors import files_of
 
 PACKAGE = Path(__file__).parent.parent
@@ -92,26 +90,19 @@ def job_key(
     return digest(code, predictor.runtime.fingerprint, inputs, damaged, settings, used, grids, _work(plan))
 
 
-def provenance(request: Request, predictor: Predictor, plan: Plan) -> dict[str, str]:
-    """What made a result, for its file's metadata. Lists and mappings are JSON, and URLs have no logins or queries."""
+def job_metadata(request: Request, predictor: Predictor, plan: Plan) -> dict[str, str]:
+    """What made a result, for its file's metadata."""
     scene, spec = predictor.scene, predictor.spec
-    layers = {"boxes": request.boxes, "points": request.points, "area": request.area, "split_by": request.split_by}
     options = {
-        **{name: value for name, value in request.scene_options.items() if value not in (None, {})},
+        **request.scene_options,
         "resolution": scene.resolution,
         "quality": predictor.quality,
         **asdict(request.shaping),
-        **asdict(request.limits),
-        **{role: _named(layer) for role, layer in layers.items() if layer is not None},
+        **(asdict(request.limits) if plan.rows is None else {}),
+        **{role: getattr(request, role) for role in ("boxes", "points", "area", "split_by")},
     }
-    return {
-        "MMSAM_GEO_VERSION": version("mmsam-geo"),
-        "MMSAM_GEO_MODEL": spec.name,
-        "MMSAM_GEO_MODEL_HASH": spec.fingerprint(),
-        "MMSAM_GEO_SOURCES": _json({key: _named(data) for key, data in request.sources.items()}),
-        "MMSAM_GEO_OPTIONS": _json(options),
-        "MMSAM_GEO_ALIGNMENT": _json(scene.provenance(_places(predictor, plan))),
-    }
+    model = {"MMSAM_GEO_MODEL": spec.name, "MMSAM_GEO_MODEL_HASH": spec.fingerprint()}
+    return provenance(request.sources, options, scene, _places(predictor, plan)) | model
 
 
 def _places(predictor: Predictor, plan: Plan) -> NDArray[np.object_]:
@@ -119,18 +110,6 @@ def _places(predictor: Predictor, plan: Plan) -> NDArray[np.object_]:
     tiles = (block.tile for block in plan.blocks)
     pixels = np.reshape([np.add((tile.x, tile.y), tile.size * tile.scale / 2) for tile in tiles], (-1, 2))
     return shapely.points(np.column_stack(predictor.grid.affine @ tuple(pixels.T)))
-
-
-def _named(data: object) -> object:
-    if isinstance(data, str | os.PathLike):
-        return redacted(os.fspath(data))
-    if isinstance(data, list | tuple) and all(isinstance(item, str | os.PathLike) for item in data):
-        return [_named(item) for item in data]
-    return f"({type(data).__name__})"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _work(plan: Plan) -> str:

@@ -17,7 +17,7 @@ from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Worker, by_file, read_failures
 from mmsam_geo.jobs.cluster import Cluster, connect
-from mmsam_geo.jobs.identity import input_files, job_key, provenance
+from mmsam_geo.jobs.identity import input_files, job_key, job_metadata
 from mmsam_geo.jobs.journal import Journal, open_journal
 from mmsam_geo.jobs.merge import join_detections, separate_outlines
 from mmsam_geo.jobs.plan import Plan, plan_job
@@ -25,7 +25,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
 from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
 from mmsam_geo.models.spec import find_model
-from mmsam_geo.outputs.vectors import draft_layer
+from mmsam_geo.outputs.vectors import check_format, draft_layer
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.sources.damage import tolerating
@@ -62,7 +62,8 @@ class Job:
 
     def metadata(self) -> dict[str, str]:
         """The provenance to write into every output."""
-        return provenance(self.request, self.predictor, self.plan)
+        with tolerating():  # Shifts may have to be estimated again, from files whose damage is already reported.
+            return job_metadata(self.request, self.predictor, self.plan)
 
     def publish(self) -> None:
         """Give the drafts their names."""
@@ -88,6 +89,8 @@ def open_job(
         with tolerating() as damage:
             scene = predictor.scene if predictor else Scene.open(request.sources, **request.scene_options)
             predictor = predictor or Predictor(scene, spec, request.quality)
+            if request.output:
+                check_format(request.output, scene.crs, "height" in predictor.sensors)
             plan = make_plan(request, predictor)
         shaper, failures = Shaper(predictor, request.shaping), read_failures(damage, predictor)
         home = spaces.get("output")
