@@ -12,6 +12,8 @@ from . import ICON, NAME
 from .batch.provider import Provider
 from .ui.dock import Dock
 
+SHORTCUT = "Shift+B"
+
 
 class Plugin:
     """Under `qgis_process` there is no `iface`, and only `initProcessing` is called."""
@@ -30,7 +32,9 @@ class Plugin:
     def initGui(self) -> None:
         self.initProcessing()
         self.action = QAction(QIcon(ICON), NAME, self._iface.mainWindow())
+        self.action.setObjectName("mmsamOutlineBuildings")
         self.action.triggered.connect(self._open)
+        self._iface.registerMainWindowAction(self.action, SHORTCUT)
         self._iface.addToolBarIcon(self.action)
         self._iface.rasterMenu().addAction(self.action)
 
@@ -39,6 +43,7 @@ class Plugin:
             self._iface.removeDockWidget(self.dock)
             self.dock.dispose()
         if self.action:
+            self._iface.unregisterMainWindowAction(self.action)
             self._iface.removeToolBarIcon(self.action)
             self._iface.rasterMenu().removeAction(self.action)
             self.action.deleteLater()

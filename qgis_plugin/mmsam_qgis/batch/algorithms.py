@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from qgis.core import (
-    QgsCategorizedSymbolRenderer,
     QgsFeatureSink,
-    QgsFillSymbol,
     QgsProcessing,
     QgsProcessingContext,
     QgsProcessingException,
@@ -13,68 +11,63 @@ from qgis.core import (
     QgsProcessingParameterBoolean,
     QgsProcessingParameterEnum,
     QgsProcessingParameterFeatureSink,
-    QgsProcessingParameterFeatureSource,
     QgsProcessingParameterFile,
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterNumber,
     QgsProcessingParameterRasterDestination,
     QgsProcessingUtils,
-    QgsRendererCategory,
     QgsVectorLayer,
 )
 
+from ..review.proposals import COLOURS, change_renderer
 from .command import Command, Parameters
-from .features import saved_copy
+from .features import Joined
 
 POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
-CHANGE_COLOURS = {"redrawn": "#ffe000", "new": "#00e5ff", "not found": "#ff2d55", "not checked": "#b0b0b0"}
-OUTLINE = {"style": "no", "outline_width": "0.5", "joinstyle": "miter"}
+LINES = QgsProcessing.SourceType.TypeVectorLine
+CHANGE_COLOURS = {"unchanged": "#ffe000", **COLOURS, "not checked": "#b0b0b0"}
 
 
-class _WithModel(Command):
-    def add_features(self, name: str, label: str, kind: QgsProcessing.SourceType, help: str) -> None:
-        self.add(QgsProcessingParameterFeatureSource(name, label, [kind], optional=True), help)
-
-    def add_model(self, label: str) -> None:
-        folder = QgsProcessingParameterFile("MODEL", label, QgsProcessingParameterFile.Behavior.Folder, optional=True)
-        self.add(folder, "A trained model's folder, or a name such as sam2.1-tiny. By default, the building model.")
-
-    def shared_arguments(self, parameters: Parameters, context: QgsProcessingContext) -> list[str]:
-        """Features go through a copy, which honours the selection, filters and unsaved edits, and has no login."""
-        arguments = []
-        for definition in self.parameterDefinitions():
-            name = definition.name()
-            if isinstance(definition, QgsProcessingParameterFeatureSource) and parameters.get(name):
-                source = self.parameterAsSource(parameters, name, context)
-                if source is None:
-                    raise QgsProcessingException(self.invalidSourceError(parameters, name))
-                arguments.append(f"--{name.lower()}={saved_copy(source, name, context)}")
-        model = self.parameterAsFile(parameters, "MODEL", context)
-        return [*arguments, f"--model={model}"] if model else arguments
+def _model(label: str) -> tuple[QgsProcessingParameterFile, str]:
+    folder = QgsProcessingParameterFile("MODEL", label, QgsProcessingParameterFile.Behavior.Folder, optional=True)
+    return folder, "A trained model's folder, or a name such as sam2.1-tiny. By default, the building model."
 
 
-class _ToBuildings(_WithModel):
+class _ToBuildings(Command):
+    redraws = True
     _output = ""
 
-    def add_shared(self) -> None:
-        self.add_features("AREA", "Area", POLYGONS, "Work only inside these polygons.")
-        self.add_model("Model")
+    def add_outlining(self) -> None:
+        self.add_features("AREA", "Area", [POLYGONS], "Work only inside these polygons.")
+        self.add_features("SPLIT_BY", "Split by", [POLYGONS, LINES], "Parcels or lines along which houses are split.")
+        self.add_option(*_model("Model"), advanced=False)
         quality = QgsProcessingParameterEnum("QUALITY", "Quality", ["Fast", "Best"], defaultValue=0)
         self.add(quality, "The best quality takes several times as long.")
+        styles = ["auto", "square", "free"]
+        corners = QgsProcessingParameterEnum("CORNERS", "Corners", styles, defaultValue="auto", usesStaticStrings=True)
+        self.add_option(corners, "Right angles where the data allows, right angles only, or any angle.", False)
+        self.add_number("MIN_AREA", "Smallest area (m²)", "A search leaves out smaller buildings.")
+        self.add_number("MIN_HEIGHT", "Lowest height (m)", "A search leaves out lower buildings.")
+        self.add_number(
+            "MIN_SCORE", "Lowest score", "A search leaves out what it is less sure of, from 0 to 1.", most=1
+        )
+        self.add_output()
+
+    def add_output(self) -> None:
         self.add(QgsProcessingParameterFeatureSink("OUTPUT", "Buildings", POLYGONS), "The footprints.")
 
     def processAlgorithm(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Parameters:
         path = QgsProcessingUtils.generateTempFilename("buildings.gpkg")
-        arguments = [*self.shared_arguments(parameters, context), f"--output={path}"]
-        arguments += ["--quality=best"] if self.parameterAsEnum(parameters, "QUALITY", context) else []
-        arguments += ["--raw-outlines"] if self.parameterAsBoolean(parameters, "RAW", context) else []
-        if not self.run_command(arguments, feedback):
+        best = self.redraws and self.parameterAsEnum(parameters, "QUALITY", context)
+        if not self.run_command([f"--output={path}", *["--quality=best"] * best], parameters, context, feedback):
             return {}
-        found = QgsVectorLayer(f"{path}|layername=buildings", "buildings", "ogr")
-        sink, key = self.parameterAsSink(parameters, "OUTPUT", context, found.fields(), found.wkbType(), found.crs())
-        if sink is None or not sink.addFeatures(found.getFeatures(), QgsFeatureSink.Flag.FastInsert):
+        result = QgsVectorLayer(f"{path}|layername=buildings", "buildings", "ogr")
+        rows = Joined(result, self.given, context.transformContext(), self.redraws)
+        layout = rows.fields, rows.kind, rows.crs
+        sink, key = self.parameterAsSink(parameters, "OUTPUT", context, *layout, layerOptions=rows.layer_options())
+        if sink is None or not sink.addFeatures(rows.features, QgsFeatureSink.Flag.FastInsert):
             raise QgsProcessingException(self.invalidSinkError(parameters, "OUTPUT"))
         self._output = key
         return {"OUTPUT": key}
@@ -85,95 +78,94 @@ class Segment(_ToBuildings):
     it finds every building in the layers, or in the area.
 
     The layers may differ in CRS and resolution. The result keeps each prompt's attributes, and adds a score, the area,
-    and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.
-
-    A model's first use downloads SAM (150 MB) and takes half a minute more.
+    the height, and the sensors and model used. A prompt in which nothing is found keeps its row, with no geometry.
     """
 
     title = "Outline buildings"
 
     def initAlgorithm(self, configuration: Parameters | None = None) -> None:
         super().initAlgorithm()
-        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
-        self.add_features("POINTS", "Points", POINTS, "A point on each building.")
+        self.add_features("BOXES", "Boxes", [POLYGONS], "A rough polygon around each building.")
+        self.add_features("POINTS", "Points", [POINTS], "A point on each building.")
         raw = QgsProcessingParameterBoolean("RAW", "Raw outlines", defaultValue=False)
-        self.add(raw, "Follow the mask, and do not straighten walls.", advanced=True)
-        self.add_shared()
+        self.add_option(raw, "Follow the mask, and do not straighten walls.", option="raw-outlines")
+        self.add_outlining()
 
 
 class Update(_ToBuildings):
-    """Redraws an old layer of footprints on new imagery, keeps its attributes, and adds the buildings that it lacks.
+    """Compares a layer of footprints with new imagery or heights, and says what has changed.
 
-    The imagery alone decides what stands, so the other layers may be older. The field change says what became of each
-    building: redrawn, new, not found or not checked. The last two keep their old outline.
+    The field change is unchanged, changed, new, not found or not checked, and change_score says how sure a flag is.
+    Only a changed building gets a new outline. Every row keeps its attributes.
 
-    A building that is not found is demolished, hidden or missed. Check those by eye, from the lowest score.
+    To go through the flags one by one, choose the result under Review > More in the MM-SAM Buildings dock.
     """
 
     title = "Update footprints"
-    needed = ("rgb",)
 
     def initAlgorithm(self, configuration: Parameters | None = None) -> None:
         super().initAlgorithm()
-        old = QgsProcessingParameterFeatureSource("FOOTPRINTS", "Old footprints", [POLYGONS])
-        self.add(old, "The layer to bring up to date. It is not changed.")
-        self.add_shared()
+        self.add_features("FOOTPRINTS", "Old footprints", [POLYGONS], "The layer to check. It is not changed.")
+        redraw = QgsProcessingParameterBoolean("REDRAW", "Also redraw unchanged buildings", defaultValue=False)
+        self.add_option(redraw, "For a layer whose outlines are poor throughout.", advanced=False)
+        self.add_outlining()
 
     def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: QgsProcessingFeedback) -> Parameters:
         """Colour the outlines by their change."""
         layer = QgsProcessingUtils.mapLayerFromString(self._output, context) if self._output else None
         if isinstance(layer, QgsVectorLayer):
-            categories = [
-                QgsRendererCategory(change, QgsFillSymbol.createSimple({**OUTLINE, "outline_color": colour}), change)
-                for change, colour in CHANGE_COLOURS.items()
-            ]
-            layer.setRenderer(QgsCategorizedSymbolRenderer("change", categories))
+            layer.setRenderer(change_renderer("change", CHANGE_COLOURS))
         return {}
 
 
-class Train(_WithModel):
+class Heights(_ToBuildings):
+    """Measures the ground's elevation, and the roof's low, median and top height, for your own footprints.
+
+    Give a point cloud, a surface model or heights above ground. The polygons and their attributes stay as they are.
+    """
+
+    title = "Measure building heights"
+    sensors = ("lidar", "height", "dsm", "dtm")
+    redraws = False
+
+    def initAlgorithm(self, configuration: Parameters | None = None) -> None:
+        super().initAlgorithm()
+        self.add_features("FOOTPRINTS", "Footprints", [POLYGONS], "The buildings to measure. The layer is not changed.")
+        self.add_output()
+
+
+class Train(Command):
     """Adapts the model to your sensors and your region, and saves it as a folder.
 
     Boxes are enough to teach it a new sensor that lies over imagery. Given reference footprints instead, it also
     learns how buildings look in your region, and how you draw them.
 
-    Choose the folder as the model in the dock, or in Outline buildings.
+    Choose the folder as the model in the dock, or in Outline buildings. The first run downloads PyTorch.
     """
 
     title = "Train a model"
 
     def initAlgorithm(self, configuration: Parameters | None = None) -> None:
         super().initAlgorithm()
-        self.add_features("BOXES", "Boxes", POLYGONS, "A rough polygon around each building.")
-        self.add_features("MASKS", "Reference footprints", POLYGONS, "Exact outlines to learn from.")
+        self.add_features("BOXES", "Boxes", [POLYGONS], "A rough polygon around each building.")
+        self.add_features("MASKS", "Reference footprints", [POLYGONS], "Exact outlines to learn from.")
         complete = QgsProcessingParameterBoolean("COMPLETE", "The footprints hold every building", defaultValue=False)
-        self.add(complete, "Then the model also learns what is not a building.")
-        self.add_model("Model to start from")
+        self.add_option(complete, "Then the model also learns what is not a building.", advanced=False)
+        self.add_features(
+            "AREA", "Area", [POLYGONS], "Where the footprints hold every building. By default, everywhere."
+        )
+        self.add_option(*_model("Model to start from"), advanced=False)
         minutes = QgsProcessingParameterNumber(
             "MINUTES", "Minutes", QgsProcessingParameterNumber.Type.Double, defaultValue=10, minValue=0.01
         )
-        self.add(minutes, "How long to train for.")
+        self.add_option(minutes, "How long to train for.", advanced=False)
         self.add(QgsProcessingParameterFolderDestination("OUTPUT", "Trained model"), "A new or empty folder.")
 
     def processAlgorithm(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Parameters:
         folder = self.parameterAsFileOutput(parameters, "OUTPUT", context)
-        arguments = [*self.shared_arguments(parameters, context), f"--output={folder}"]
-        arguments.append(f"--minutes={self.parameterAsDouble(parameters, 'MINUTES', context)}")
-        arguments += ["--complete"] if self.parameterAsBoolean(parameters, "COMPLETE", context) else []
-        return {"OUTPUT": folder} if self.run_command(arguments, feedback) else {}
-
-
-class _GeoTiffDestination(QgsProcessingParameterRasterDestination):
-    def clone(self) -> _GeoTiffDestination:
-        return _GeoTiffDestination(self)
-
-    def defaultFileExtension(self) -> str:
-        return "tif"
-
-    def supportedOutputRasterLayerExtensions(self) -> list[str]:
-        return ["tif"]
+        return {"OUTPUT": folder} if self.run_command([f"--output={folder}"], parameters, context, feedback) else {}
 
 
 class _ToGeoTiff(Command):
@@ -181,14 +173,15 @@ class _ToGeoTiff(Command):
 
     def initAlgorithm(self, configuration: Parameters | None = None) -> None:
         super().initAlgorithm()
-        self.add(_GeoTiffDestination("OUTPUT", self.output_label), "A cloud-optimised GeoTIFF.")
+        self.add(QgsProcessingParameterRasterDestination("OUTPUT", self.output_label), "A cloud-optimised GeoTIFF.")
 
     def processAlgorithm(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Parameters:
         path = self.parameterAsOutputLayer(parameters, "OUTPUT", context)
         # As with every Processing algorithm, QGIS asks before the user picks an existing file.
-        return {"OUTPUT": path} if self.run_command([f"--output={path}", "--overwrite"], feedback) else {}
+        arguments = [f"--output={path}", "--overwrite"]
+        return {"OUTPUT": path} if self.run_command(arguments, parameters, context, feedback) else {}
 
 
 class Rasterize(_ToGeoTiff):

@@ -2,7 +2,7 @@ from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
 from .. import ICON, NAME
-from .algorithms import Align, Rasterize, Segment, Train, Update
+from .algorithms import Align, Heights, Rasterize, Segment, Train, Update
 
 
 class Provider(QgsProcessingProvider):
@@ -15,6 +15,13 @@ class Provider(QgsProcessingProvider):
     def icon(self) -> QIcon:
         return QIcon(ICON)
 
+    def supportedOutputRasterLayerExtensions(self) -> list[str]:
+        return ["tif"]
+
+    def supportedOutputRasterLayerFormatAndExtensions(self) -> list[tuple[str, str]]:
+        """QGIS 4 asks this instead."""
+        return [("GTiff", "tif")]
+
     def loadAlgorithms(self) -> None:
-        for algorithm in (Segment, Update, Train, Rasterize, Align):
+        for algorithm in (Segment, Update, Heights, Train, Rasterize, Align):
             self.addAlgorithm(algorithm())

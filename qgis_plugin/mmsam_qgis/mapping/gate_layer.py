@@ -23,7 +23,8 @@ FIRST, EVEN, OTHERS = "#0050ff", "#ffffff", "#ff3c00"
 def show_gate_weights(path: str, sensors: list[str]) -> None:
     """Replace the last such layer. It has a band per sensor, and is coloured by the first against the rest."""
     project = QgsProject.instance()
-    project.removeMapLayers([key for key, layer in project.mapLayers().items() if layer.customProperty(GENERATED)])
+    generated = [layer for layer in project.mapLayers().values() if layer.customProperty(GENERATED)]
+    project.removeMapLayers([layer.id() for layer in generated if isinstance(layer, QgsRasterLayer)])
     layer = QgsRasterLayer(path, "Sensor trusted", "gdal")
     layer.setCustomProperty(GENERATED, True)
     layer.setRenderer(_renderer(layer, [SENSORS[name].label if name in SENSORS else name for name in sensors]))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
+    QgsCoordinateTransform,
+    QgsCoordinateTransformContext,
     QgsMapLayer,
     QgsMultiBandColorRenderer,
     QgsProviderRegistry,
@@ -16,7 +18,10 @@ from qgis.core import (
 )
 
 from ..messages import UserError
+from .geometry import metres_per_unit
 
+DATE = "mmsam_qgis/date"  # The custom property that says when a layer was flown.
+MAX_DATUM_METRES = 0.25
 FILE_PROVIDERS = ("gdal", "pdal", "copc", "vpc")
 # QGIS's GDAL has licensed drivers for these, and the library's has not.
 QGIS_ONLY_SUFFIXES = (".ecw", ".sid")
@@ -31,10 +36,20 @@ class Sources:
     bands: dict[str, list[int]] = field(default_factory=dict)
     missing_crs: str | None = None  # The CRS that the user gave, in QGIS, to files that state none.
     rendered: str | None = None  # The id of an imagery layer that QGIS has to draw for the library.
+    dates: dict[str, str] = field(default_factory=dict)
+    align_to: str | None = None  # The sensor that stays in place.
+
+    def arguments(self) -> list[str]:
+        """For the command line."""
+        arguments = [f"--{sensor}={path}" for sensor, path in self.files.items()]
+        arguments += [f"--bands={sensor}={','.join(map(str, bands))}" for sensor, bands in self.bands.items()]
+        arguments += [f"--date={sensor}={date}" for sensor, date in self.dates.items()]
+        arguments += [f"--align-to={self.align_to}"] if self.align_to else []
+        return [*arguments, f"--crs={self.missing_crs}"] if self.missing_crs else arguments
 
 
-def as_sources(layers: Mapping[str, QgsMapLayer]) -> Sources:
-    """`layers` is by sensor, imagery first."""
+def as_sources(layers: Mapping[str, QgsMapLayer], context: QgsCoordinateTransformContext) -> Sources:
+    """`layers` is by sensor, imagery first. `context` holds the datum transformations that the user chose."""
     if not layers:
         raise UserError("Choose a layer for at least one sensor.")
     sources = Sources(next(iter(layers.values())).crs())
@@ -43,13 +58,15 @@ def as_sources(layers: Mapping[str, QgsMapLayer]) -> Sources:
             raise UserError(f"{layer.name()}: the layer is unavailable. Repair its data source.")
         if not layer.crs().isValid():
             raise UserError(f"{layer.name()}: the layer has no CRS. Set one in its properties.")
-        obstacle = _obstacle(layer, sources)
+        if layer.customProperty(DATE) and sensor != "dtm":
+            sources.dates[sensor] = layer.customProperty(DATE)
+        obstacle = _obstacle(layer, sources) or _own_datum_shift(layer, sources, context)
         if not obstacle:
             _add_file(sources, sensor, layer)
         elif sensor == "rgb":
             sources.rendered = layer.id()
         else:
-            raise UserError(f"{layer.name()}: {obstacle}. Export it as GeoTIFF or LAZ and use that.")
+            raise UserError(f"{layer.name()}: {obstacle}. Export it as GeoTIFF or LAZ, in the imagery's CRS.")
     return sources
 
 
@@ -77,6 +94,19 @@ def _obstacle(layer: QgsMapLayer, sources: Sources) -> str | None:
         return "the layer's CRS is not the one in its file"
     if not stated.isValid() and sources.missing_crs not in (None, crs_text(layer.crs())):
         return "its file states no CRS, and another such layer was given a different one"
+    return None
+
+
+def _own_datum_shift(layer: QgsMapLayer, sources: Sources, context: QgsCoordinateTransformContext) -> str | None:
+    """Between two sensors the library takes PROJ's best transformation, which may not be where QGIS draws the layer."""
+    if not context.hasTransform(layer.crs(), sources.crs):
+        return None
+    chosen, usual = (
+        QgsCoordinateTransform(layer.crs(), sources.crs, which).transform(layer.extent().center())
+        for which in (context, QgsCoordinateTransformContext())
+    )
+    if chosen.distance(usual) * metres_per_unit(sources.crs, chosen) > MAX_DATUM_METRES:
+        return f"only QGIS knows the project's own transformation to {sources.crs.userFriendlyIdentifier()}"
     return None
 
 

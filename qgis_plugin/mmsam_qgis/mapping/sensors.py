@@ -46,6 +46,14 @@ def chosen_layers(project: QgsProject) -> dict[str, QgsMapLayer]:
     return {sensor: layer for sensor, layer in layers.items() if layer is not None} or guess_layers(project)
 
 
+def on_screen(project: QgsProject, layers: Mapping[str, QgsMapLayer]) -> str | None:
+    """The sensor that the user sees, and so draws on: that of the topmost visible layer."""
+    root = project.layerTreeRoot()
+    sensors = {layer.id(): sensor for sensor, layer in reversed(layers.items()) if sensor != "dtm"}
+    visible = (layer.id() for layer in root.layerOrder() if layer.id() in sensors and root.findLayer(layer).isVisible())
+    return sensors.get(next(visible, "")) if len(sensors) > 1 else None
+
+
 def guess_layers(project: QgsProject) -> dict[str, QgsMapLayer]:
     """The imagery on top, with one source of height over the same ground; failing both, another sensor alone."""
     found: dict[str, QgsMapLayer] = {}

@@ -6,15 +6,17 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qgis.core import QgsRectangle
+from qgis.core import QgsCsException, QgsRectangle
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from ..messages import UserError, log
+from ..messages import OUTSIDE_CRS, UserError, log
+from ..runtime import environment
 from ..runtime.worker import Message, Worker
 from .layers import Sources, crs_text
 from .snapshot import Camera
 
-OPENING = "Opening the layers and the model. A model's first use downloads SAM (150 MB) and takes half a minute more."
+OPENING = "Opening the layers and the model…"
+FILES = "files"  # Not one of the worker's methods: its result is each sensor's file, with rendered imagery drawn.
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,15 @@ class Scene:
     sources: Sources
     model: str | None
     resolution: float  # Of rendered imagery, in metres.
+    corners: str = "auto"
 
 
 @dataclass(eq=False)
 class Request:
     scene: Scene
     method: str
-    params: Message  # Geometries are in the CRS of the scene's sources, as is `extent`.
+    # Geometries are in the CRS of the scene's sources, as is `extent`. A function is called when its turn comes.
+    params: Message | Callable[[], Message]
     extent: QgsRectangle
     done: Callable[[Message | None], None] = lambda result: None  # Given None after a failure.
     optional: bool = False  # Nobody waits for it: it yields to others, and its failure is not shown.
@@ -38,6 +42,7 @@ class Request:
 class Session(QObject):
     activity = pyqtSignal(str, int)  # What slow thing is going on ("" for nothing), and its percentage or -1.
     warned = pyqtSignal(str)
+    extra_needed = pyqtSignal(str)  # The private environment lacks this extra of the library.
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -101,12 +106,18 @@ class Session(QObject):
             if rendered and not self._camera.cover(rendered, request.extent, resolution):
                 self.activity.emit("Reading the imagery…", -1)
                 return
+            wanted = self._open_params(request.scene)
+            params = request.params() if callable(request.params) else request.params
         except UserError as error:
             self._finish(None, str(error))
             return
-        wanted = self._open_params(request.scene)
-        if wanted == self._opened:
-            worker.send(request.method, {**request.params, "crs": crs_text(request.scene.sources.crs)})
+        except QgsCsException:
+            self._finish(None, OUTSIDE_CRS)
+            return
+        if request.method == FILES:
+            self._finish(wanted["sources"])
+        elif wanted == self._opened:
+            worker.send(request.method, {**params, "crs": crs_text(request.scene.sources.crs)})
         else:
             self._opened, self._opening = None, wanted
             self.activity.emit(OPENING, -1)
@@ -115,7 +126,8 @@ class Session(QObject):
     def _open_params(self, scene: Scene) -> Message:
         sources, snapshot = scene.sources, self._camera.snapshot
         rendered = {"rgb": str(snapshot.path)} if sources.rendered and snapshot else {}
-        options = {"crs": sources.missing_crs, "bands": sources.bands}
+        options = {"crs": sources.missing_crs, "bands": sources.bands, "dates": sources.dates}
+        options |= {"align_to": sources.align_to, "corners": scene.corners}
         return {"sources": {**rendered, **sources.files}, "model": scene.model, "options": options}
 
     def _receive(self, reply: Message) -> None:
@@ -142,7 +154,10 @@ class Session(QObject):
 
     def _refuse_scene(self, reason: str) -> None:
         """Nothing can be done with the current request's scene, so say that once, and drop all that needs it."""
-        self.warned.emit(reason)
+        if (extra := environment.missing_extra(reason)) and environment.is_private():
+            self.extra_needed.emit(extra)
+        else:
+            self.warned.emit(reason)
         self._camera.clear()
         self._refused = self._current.scene if self._current else None
         for request in [request for request in self._waiting if request.scene == self._refused]:

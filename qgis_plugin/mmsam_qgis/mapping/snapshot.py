@@ -12,11 +12,8 @@ from qgis.core import (
     QgsApplication,
     QgsBilinearRasterResampler,
     QgsCoordinateReferenceSystem,
-    QgsCsException,
-    QgsDistanceArea,
     QgsMapRendererTask,
     QgsMapSettings,
-    QgsPointXY,
     QgsProcessingUtils,
     QgsProject,
     QgsRasterLayer,
@@ -27,6 +24,7 @@ from qgis.PyQt.QtCore import QObject, QSize, pyqtSignal
 from qgis.PyQt.QtGui import QColor
 
 from ..messages import UserError
+from .geometry import metres_per_unit
 
 USUAL_SIDE, LARGEST_SIDE, MARGIN = 2048, 6144, 128  # pixels
 
@@ -43,7 +41,7 @@ class Snapshot:
     def around(cls, layer: QgsRasterLayer, wanted: QgsRectangle, resolution: float) -> Snapshot:
         """Plan one; `render` draws it."""
         centre = wanted.center()
-        pixel = resolution / _metres_per_unit(layer.crs(), centre)
+        pixel = resolution / metres_per_unit(layer.crs(), centre)
         side = _side(wanted, pixel)
         if side > LARGEST_SIDE:
             limit = (LARGEST_SIDE - 4 * MARGIN) * resolution
@@ -125,7 +123,7 @@ class Camera(QObject):
 
 
 def is_usual_size(wanted: QgsRectangle, crs: QgsCoordinateReferenceSystem, resolution: float) -> bool:
-    return _side(wanted, resolution / _metres_per_unit(crs, wanted.center())) == USUAL_SIDE
+    return _side(wanted, resolution / metres_per_unit(crs, wanted.center())) == USUAL_SIDE
 
 
 def _side(wanted: QgsRectangle, pixel: float) -> int:
@@ -140,18 +138,3 @@ def _plain_copy(layer: QgsRasterLayer) -> QgsRasterLayer:
     copy.resampleFilter().setZoomedInResampler(QgsBilinearRasterResampler())
     copy.resampleFilter().setZoomedOutResampler(QgsBilinearRasterResampler())
     return copy
-
-
-def _metres_per_unit(crs: QgsCoordinateReferenceSystem, at: QgsPointXY) -> float:
-    """Measured northwards, where a degree is longest."""
-    ruler = QgsDistanceArea()
-    ruler.setSourceCrs(crs, QgsProject.instance().transformContext())
-    ruler.setEllipsoid("EPSG:7030")
-    step = 1e-5 if crs.isGeographic() else 1.0
-    try:
-        metres = ruler.measureLine(at, QgsPointXY(at.x(), at.y() + step))
-    except QgsCsException:
-        metres = 0
-    if not metres > 0:
-        raise UserError("This place lies outside the imagery's CRS.")
-    return metres / step

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from .. import FOLDER
 from ..messages import UserError
 
 LIBRARY = FOLDER / "library"
-FINGERPRINT = "fingerprint.txt"
+FINGERPRINT, EXTRAS = "fingerprint.txt", "extras.txt"
+_PURPOSES = {"train": "training and other SAM models", "gpu": "the graphics card"}
 _SETTING = "mmsam_qgis/python"
 
 
@@ -34,6 +36,27 @@ def is_installed() -> bool:
     """Whether the private environment holds the library that this copy of the plugin carries."""
     installed, carried = private_folder() / FINGERPRINT, LIBRARY / FINGERPRINT
     return is_built() and carried.is_file() and installed.read_bytes() == carried.read_bytes()
+
+
+def is_private() -> bool:
+    """Whether the Python in use is the plugin's own, into which it may install."""
+    return python() == str(private_python())
+
+
+def extras() -> set[str]:
+    """The library's extras that were added to the private environment."""
+    listed = private_folder() / EXTRAS
+    return set(listed.read_text().split()) if listed.is_file() else set()
+
+
+def missing_extra(message: str) -> str | None:
+    """The extra that one of the library's errors asks for."""
+    named = re.search(r"mmsam-geo\[(\w+)\]", message)
+    return named[1] if named and named[1] not in extras() else None
+
+
+def purpose(extra: str) -> str:
+    return _PURPOSES.get(extra, f"the extra `{extra}`")
 
 
 def choose_python(path: str) -> None:

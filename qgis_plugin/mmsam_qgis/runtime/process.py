@@ -19,10 +19,12 @@ QGIS_VARIABLES = (
     *("PROJ_LIB", "PROJ_DATA", "PROJ_NETWORK", "GDAL_DATA", "GDAL_DRIVER_PATH", "GEOTIFF_CSV"),
 )
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FRAMEWORK_PATH")
+# QGIS's own lists of certificates lack the one that a company's proxy signs with, which the system's store has.
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 PROXY_SCHEMES = {
     QNetworkProxy.ProxyType.HttpProxy: "http",
     QNetworkProxy.ProxyType.HttpCachingProxy: "http",
-    QNetworkProxy.ProxyType.Socks5Proxy: "socks5",
+    QNetworkProxy.ProxyType.Socks5Proxy: "socks5h",  # The proxy looks names up, as it does for QGIS.
 }
 
 
@@ -37,10 +39,14 @@ def without_qgis(variables: Mapping[str, str], prefix: PurePath, separator: str)
     roots = [parent for parent in prefix.parents if parent.suffix == ".app"]
     roots += [path(variables["OSGEO4W_ROOT"])] if "OSGEO4W_ROOT" in variables else []
     roots += [] if prefix in (path("/usr"), path("/usr/local")) else [prefix]
-    kept = {name: value for name, value in variables.items() if name not in QGIS_VARIABLES}
+
+    def is_qgis(entry: str) -> bool:
+        return any(path(entry).is_relative_to(root) for root in roots)
+
+    dropped = {*QGIS_VARIABLES, *(name for name in CERTIFICATES if is_qgis(variables.get(name, "")))}
+    kept = {name: value for name, value in variables.items() if name not in dropped}
     for name in kept.keys() & set(SEARCH_PATHS):
-        entries = kept[name].split(separator)
-        kept[name] = separator.join(e for e in entries if not any(path(e).is_relative_to(root) for root in roots))
+        kept[name] = separator.join(entry for entry in kept[name].split(separator) if not is_qgis(entry))
     return kept
 
 

@@ -20,12 +20,17 @@ from qgis.PyQt.QtNetwork import QNetworkRequest
 from ..messages import UserError
 
 VERSION = "0.13.17"
-# The systems for which PyTorch and OpenVINO are both built, with part of the name of uv's wheel for each.
+# The systems for which OpenVINO is built, with part of the name of uv's wheel for each.
 WHEEL_TAGS = {
     ("win32", "amd64"): "win_amd64",
+    ("win32", "arm64"): "win_amd64",  # Windows on ARM emulates x64, for QGIS too.
     ("darwin", "arm64"): "macosx_11_0_arm64",
     ("linux", "x86_64"): "manylinux_2_17_x86_64",
     ("linux", "aarch64"): "manylinux_2_17_aarch64",
+}
+PYTHONS = {
+    "win32": "cpython->=3.11,<3.14-windows-x86_64-none",  # Not the ARM build that such a computer may have.
+    "darwin": "cpython->=3.11,<3.13-macos-aarch64-none",  # pyproj's last wheels for macOS 13 end at Python 3.12.
 }
 PIP_EQUIVALENTS = {
     "PIP_INDEX_URL": "UV_DEFAULT_INDEX",
@@ -36,22 +41,24 @@ PIP_EQUIVALENTS = {
 }
 
 
-def settings(variables: Mapping[str, str], folder: Path, system: str = sys.platform) -> dict[str, str]:
+def settings(
+    variables: Mapping[str, str], folder: Path, system: str = sys.platform, gpu: bool = False
+) -> dict[str, str]:
     """`variables` with uv's settings added. The user's own, for uv or for pip, come first."""
     from_pip = {name: variables[pip] for pip, name in PIP_EQUIVALENTS.items() if variables.get(pip)}
     if "UV_FIND_LINKS" in from_pip:
         from_pip["UV_FIND_LINKS"] = ",".join(from_pip["UV_FIND_LINKS"].split())
     users = {**from_pip, **variables}
     defaults = {
-        "UV_PYTHON": ">=3.11,<3.14",
+        "UV_PYTHON": PYTHONS.get(system, ">=3.11,<3.14"),
         "UV_PYTHON_INSTALL_DIR": str(folder / "python"),
         "UV_CACHE_DIR": str(folder / "downloads"),
         "UV_SYSTEM_CERTS": "1",
         "UV_HTTP_TIMEOUT": "180",
     }
-    # PyPI's torch brings 3 GB of CUDA on Linux only. Users who name their own sources may reach no other.
-    if system == "linux" and not users.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX", "UV_FIND_LINKS"}:
-        defaults["UV_TORCH_BACKEND"] = "cpu"
+    # PyPI's torch brings 3 GB of CUDA on Linux, and none on Windows. Users with their own sources may reach no other.
+    if (gpu or system == "linux") and not users.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX", "UV_FIND_LINKS"}:
+        defaults["UV_TORCH_BACKEND"] = "auto" if gpu else "cpu"
     return {**defaults, **users}
 
 
@@ -62,7 +69,7 @@ def wheel_tag(system: str = sys.platform, machine: str | None = None, kernel: st
         machine = "arm64"
     if (system, machine) not in WHEEL_TAGS:
         raise UserError(
-            f"PyTorch or OpenVINO has no build for this computer ({system}, {machine}). "
+            f"OpenVINO has no build for this computer ({system}, {machine}). "
             "If you have a Python with mmsam_geo, use that."
         )
     return WHEEL_TAGS[system, machine]

@@ -32,9 +32,10 @@ class Dock(QgsDockWidget):
             self._pages.addWidget(scroll)
         self.setWidget(self._pages)
 
-        self.setup.about_to_change.connect(self.mapping.mapper.session.stop)
+        self.setup.about_to_change.connect(self.mapping.stop_all)
         self.setup.finished.connect(self.begin)
-        self.mapping.setup.clicked.connect(self._show_setup)
+        self.mapping.setup.clicked.connect(lambda: self._show_setup())
+        self.mapping.mapper.session.extra_needed.connect(self._show_setup)
         self.mapping.mapper.informed.connect(self._inform)
         self.mapping.mapper.warned.connect(self._warn)
         self.closed.connect(self._rest)
@@ -47,13 +48,13 @@ class Dock(QgsDockWidget):
 
     def dispose(self) -> None:
         self.setup.abort()
-        self.mapping.mapper.session.stop()
+        self.mapping.stop_all()
         self.mapping.tool.dispose()
         self.deleteLater()
 
-    def _show_setup(self) -> None:
+    def _show_setup(self, extra: str | None = None) -> None:
         self.mapping.stop_drawing()
-        self.setup.refresh()
+        self.setup.refresh(extra)
         self._pages.setCurrentIndex(SETUP)
 
     def _rest(self) -> None:

@@ -2,159 +2,162 @@
 
 from __future__ import annotations
 
-from qgis.core import QgsApplication, QgsProject, QgsVectorLayer
+from qgis.core import QgsProject
 from qgis.gui import QgisInterface
-from qgis.PyQt.QtCore import QSize, Qt, QTimer
-from qgis.PyQt.QtGui import QIcon
-from qgis.PyQt.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QToolButton, QVBoxLayout, QWidget
+from qgis.PyQt.QtCore import QTimer
+from qgis.PyQt.QtWidgets import QAbstractButton, QTabWidget, QVBoxLayout, QWidget
 
-from .. import ICON
-from ..mapping.mapper import Draft, Mapper
+from ..mapping.draft import Draft
+from ..mapping.editing import Editor
+from ..mapping.mapper import Mapper
+from ..review.jobs import Jobs
+from ..review.proposals import NOT_FOUND
+from ..review.reviewer import Reviewer
 from .choices_form import ChoicesForm
 from .map_tool import OutlineTool
-from .widgets import text_label, thin_progress_bar
+from .tabs import DrawTab, ReviewTab
+from .widgets import button, row, show_progress, text_label, thin_progress_bar, tool_button
 
-KEYS = {
-    "Drag": "to draw a box",
-    "Click": "to add a part",
-    "Right-click": "to cut a part",
-    "Backspace": "to undo a click",
-    "Enter": "to accept",
-    "Esc": "to drop",
-}
 PATIENCE_MS = 250  # A shorter wait is not worth a progress bar.
+LEARN_TIP = (
+    "Tune the model on the buildings in view that you accepted, corrected and rejected, and use it if it is better.\n"
+    "It takes five minutes, and you can go on mapping. The first time, it downloads PyTorch."
+)
 
 
 class MappingPage(QWidget):
     def __init__(self, iface: QgisInterface) -> None:
         super().__init__()
-        self._iface = iface
+        self._canvas = iface.mapCanvas()
         self.choices = ChoicesForm()
-        self.mapper = Mapper(self.choices, self)
-        self.tool = OutlineTool(iface.mapCanvas(), self.mapper)
+        self.mapper = Mapper(Editor(iface, self.choices), self)
+        self.reviewer = Reviewer(self.mapper, self._canvas)
+        self.jobs = Jobs(self.mapper, self.reviewer)
+        self.tool = OutlineTool(iface, self.mapper, self.reviewer)
 
-        self.draw = QPushButton(QIcon(ICON), " Outline buildings", checkable=True, minimumHeight=38)
-        self.draw.setIconSize(QSize(22, 22))
-        self.search = QPushButton(QgsApplication.getThemeIcon("/search.svg"), "")
-        self.search.setToolTip("Add every building in view that is not in the layer yet. One Undo takes them back.")
-        self.live_preview = QCheckBox("Preview under the mouse")
-        self.accept_boxes = QCheckBox("Accept each box at once")
-        self.accept = QPushButton(QgsApplication.getThemeIcon("/mIconSuccess.svg"), " Accept")
-        self.drop = QPushButton(QgsApplication.getThemeIcon("/mIconDelete.svg"), " Drop")
-        self.gate = _tool_button(
+        self.drawing = DrawTab(self.tool, self.mapper, self.reviewer)
+        self.reviewing = ReviewTab(self.tool, self.mapper, self.reviewer, self.jobs)
+        self.tabs = QTabWidget()
+        self.learn = button("Learn from this area", "/processingModel.svg", LEARN_TIP)
+        self.gate = tool_button(
             "Sensor weights", "/mIconRaster.svg", "Show which sensor was trusted where in this view"
         )
-        self.setup = _tool_button("Setup", "/mActionOptions.svg", "Choose or repair the Python that runs the model")
-        self.status = text_label()
+        self.setup = tool_button("Setup", "/mActionOptions.svg", "Choose or repair the Python that runs the model")
+        self.status, self.job_status = text_label(), text_label()
+        self.stop = tool_button("Stop", "/mTaskCancel.svg", "")
         self._bar = thin_progress_bar()
         self._activity = ("", -1)
         self._patience = QTimer(self, singleShot=True, interval=PATIENCE_MS)
         self._lay_out()
         self._connect()
+        self.reviewer.follow_target()
         self._scene_changed()
 
     def start_drawing(self) -> None:
-        self._iface.mapCanvas().setMapTool(self.tool)
-        self._iface.mapCanvas().setFocus()
+        self._canvas.setMapTool(self.tool)
+        self._canvas.setFocus()
 
     def stop_drawing(self) -> None:
-        self._iface.mapCanvas().unsetMapTool(self.tool)
+        self._canvas.unsetMapTool(self.tool)
+        self.reviewer.stop()
         self.mapper.drop()
 
+    def stop_all(self) -> None:
+        self.reviewer.stop()
+        self.mapper.drop()
+        self.mapper.session.stop()
+        self.jobs.background.abort()
+
     def _lay_out(self) -> None:
-        rows = "".join(f"<tr><td align='right'><b>{key}</b></td><td>&nbsp;{use}</td></tr>" for key, use in KEYS.items())
+        self.tabs.addTab(self.drawing, "Draw")
+        self.tabs.addTab(self.reviewing, "Review")
         layout = QVBoxLayout(self)
-        for widget in (self.choices, self.draw, self.live_preview, self.accept_boxes):
+        layout.setSpacing(4)
+        for widget in (self.choices, self.status, self._bar, self.tabs):
             layout.addWidget(widget)
-        layout.insertSpacing(1, 8)
-        layout.addSpacing(8)
-        layout.addWidget(self.status)
-        layout.addWidget(self._bar)
-        layout.addLayout(_row(self.accept, self.drop))
-        layout.addSpacing(8)
-        layout.addWidget(QLabel(f"<table cellspacing='3'>{rows}</table>"))
-        layout.addStretch()
-        layout.addWidget(self.search)
-        footer = _row(self.gate, self.setup)
+        layout.setStretchFactor(self.tabs, 1)
+        job = row(self.learn, self.job_status, self.stop)
+        job.setStretchFactor(self.job_status, 1)
+        layout.addLayout(job)
+        footer = row(self.gate, self.setup)
         footer.insertStretch(1)
         layout.addLayout(footer)
         # Keep the buttons below from jumping as the status comes and goes.
-        self.status.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
+        self.status.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
         policy = self._bar.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         self._bar.setSizePolicy(policy)
 
     def _connect(self) -> None:
-        self.tool.setButton(self.draw)
-        self.draw.clicked.connect(lambda on: self.start_drawing() if on else self.stop_drawing())
-        self.live_preview.toggled.connect(self.tool.set_live_preview)
-        self.accept_boxes.toggled.connect(lambda on: setattr(self.mapper, "accept_boxes", on))
-        self.accept.clicked.connect(self.mapper.accept)
-        self.drop.clicked.connect(self.mapper.drop)
-        self.search.clicked.connect(lambda: self.mapper.toggle_search(*self.tool.view()))
+        self.drawing.draw.clicked.connect(lambda on: self.start_drawing() if on else self.stop_drawing())
+        self.reviewing.review.clicked.connect(lambda on: self._start_reviewing() if on else self.reviewer.stop())
+        for widget in self.tabs.findChildren(QAbstractButton):  # The keys go on working after a click in the dock.
+            widget.clicked.connect(lambda: self._canvas.setFocus())
+        self.tabs.currentChanged.connect(lambda index: None if index else self.reviewer.stop())
+        self.learn.clicked.connect(lambda: self.jobs.learn(*self.tool.view()))
+        self.stop.clicked.connect(self.jobs.cancel)
         self.gate.clicked.connect(lambda: self.mapper.show_gate(*self.tool.view()))
         self.choices.scene_changed.connect(self._scene_changed)
-        self.mapper.changed.connect(self._draft_changed)
-        self.mapper.added.connect(self._added)
+        self.choices.target_changed.connect(self._target_changed)
+        self.jobs.learned.connect(self.choices.set_model)
+        self.mapper.changed.connect(self._patience.start)
         self.mapper.session.activity.connect(self._activity_changed)
-        self._patience.timeout.connect(self._show_state)
-        QgsProject.instance().cleared.connect(self._project_closed)
+        signals = self.mapper.changed, self.reviewer.changed, self.jobs.changed, self.tool.street_changed
+        for signal in (*signals, self._patience.timeout):
+            signal.connect(self._show_state)
+        QgsProject.instance().cleared.connect(self.stop_all)
 
-    def _project_closed(self) -> None:
-        self.mapper.drop()
-        self.mapper.session.stop()
+    def _start_reviewing(self) -> None:
+        self.start_drawing()
+        self.reviewer.start()
 
     def _scene_changed(self) -> None:
         self.gate.setEnabled(len(self.choices.sensors.layers().keys() - {"dtm"}) > 1)
+        self.reviewer.stop()
         self.mapper.drop()
         self.tool.look_ahead()
 
-    def _added(self, layer: QgsVectorLayer) -> None:
-        self.choices.set_target(layer)
-        self._iface.setActiveLayer(layer)  # Undo acts on the active layer.
+    def _target_changed(self) -> None:
+        self.mapper.forget_features()
+        self.reviewer.follow_target()
 
     def _activity_changed(self, text: str, percent: int) -> None:
         self._activity = (text, percent)
         self._show_state()
 
-    def _draft_changed(self) -> None:
-        self._patience.start()
-        self._show_state()
-
     def _show_state(self) -> None:
-        draft, (activity, percent) = self.mapper.draft, self._activity
-        if not activity and self.mapper.search:
-            activity = "Searching this view…"
-        elif not activity and draft and draft.pending and not self._patience.isActive():
+        draft, job, (activity, percent) = self.mapper.draft, self.jobs.activity, self._activity
+        if not activity and draft and draft.pending and not self._patience.isActive():
             activity = "Looking at this area for the first time…"
-        self.status.setText(activity or self._summary(draft))
-        self._bar.setVisible(bool(activity))
-        self._bar.setMaximum(0 if percent < 0 else 100)
-        self._bar.setValue(percent)
-        self.search.setText(" Stop searching" if self.mapper.search else " Find buildings in this view")
-        self.accept.setEnabled(draft is not None)
-        self.drop.setEnabled(draft is not None)
+        self.status.setText(activity if activity and not (draft and not draft.pending) else self._summary(draft))
+        show_progress(self._bar, percent if activity else job[1] if job else None)
+        self.job_status.setText(job[0] if job else "")
+        self.job_status.setVisible(job is not None)
+        self.stop.setVisible(job is not None)
+        self.learn.setVisible(job is None)
+        self.tabs.setTabText(1, f"Review ({len(self.reviewer.scores):,})" if self.reviewer.scores else "Review")
 
     def _summary(self, draft: Draft | None) -> str:
         if not self.choices.sensors.layers():
             return "Add imagery or a point cloud to the project."
-        if draft and draft.building:
-            values = draft.building["attributes"]
-            height = f", {values['height_m']:.1f} m high" if values["height_m"] is not None else ""
-            return f"{values['area_m2']:,.0f} m²{height}\nScore {values['score']:.2f}, from {values['sensors']}"
+        if self.tool.awaits_street:
+            return "Drag a line along the street, or along a wall."
+        if (proposal := self.reviewer.current) and draft and draft is self.mapper.proposal:
+            what = f"{proposal.change.capitalize()}{f': {proposal.note}' if proposal.note else ''}"
+            rest = "If it still stands, reject this." if proposal.change == NOT_FOUND else _measures(draft)
+            return f"{what}. Score {proposal.score:.2f}\n{rest}"
+        if draft and draft.parts:
+            score = min(part.attributes.get("score") or 0 for part in draft.parts)
+            replaces = "" if draft.replaces is None else "\nIt replaces the outline in red."
+            return f"{_measures(draft)}\nScore {score:.2f}{replaces}"
         if draft and not draft.pending:
-            return "No building found. Click on its roof, or drag a new box."
+            return "No new building found. Click on its roof, or drag a new box."
         return "Drag a box around a building, or click on its roof."
 
 
-def _tool_button(text: str, icon: str, tip: str) -> QToolButton:
-    button = QToolButton(text=f" {text}", icon=QgsApplication.getThemeIcon(icon), toolTip=tip, autoRaise=True)
-    button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
-    return button
-
-
-def _row(*widgets: QWidget) -> QHBoxLayout:
-    row = QHBoxLayout()
-    for widget in widgets:
-        row.addWidget(widget)
-    return row
+def _measures(draft: Draft) -> str:
+    if len(draft.parts) != 1:
+        return " + ".join(f"{part.attributes.get('area_m2') or 0:,.0f} m²" for part in draft.parts)
+    values = draft.parts[0].attributes
+    forms = {"area_m2": "{:,.0f} m²", "height_m": "{:.1f} m high", "seen_by": "seen by {}"}
+    return ", ".join(form.format(values[name]) for name, form in forms.items() if values.get(name))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from qgis.core import Qgis, QgsGeometry
+from qgis.core import Qgis, QgsCoordinateReferenceSystem, QgsGeometry, QgsVectorLayer
 from qgis.gui import QgsMapCanvas, QgsRubberBand
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor
 
-from ..mapping.mapper import Draft
+from ..mapping.draft import Draft
 
 OUTLINE, PROMPT, INCLUDE, EXCLUDE = "#00e0ff", "#ffffff", "#1faa3c", "#e5322d"
 SHADOW = QColor(0, 0, 0, 110)  # Keeps a line visible on bright roofs.
@@ -16,32 +16,39 @@ SHADOW = QColor(0, 0, 0, 110)  # Keeps a line visible on bright roofs.
 class Sketch:
     def __init__(self, canvas: QgsMapCanvas) -> None:
         self._canvas = canvas
+        self.old = self._polygon(EXCLUDE, width=2, fill=30)
         self.preview = self._polygon(OUTLINE, width=1, fill=35)
         self.outline = self._polygon(OUTLINE, width=2, fill=60)
         self._box = self._polygon(PROMPT, width=1, fill=0, style=Qt.PenStyle.DashLine)
         self._drag = self._polygon(PROMPT, width=1, fill=25, style=Qt.PenStyle.DashLine)
         self._clicks = {True: self._points(INCLUDE), False: self._points(EXCLUDE)}
 
-    def show(self, draft: Draft | None, preview: Draft | None) -> None:
-        self._set(self.preview, preview, _outline_of(preview))
-        self._set(self.outline, draft, _outline_of(draft))
-        self._set(self._box, draft, draft.prompt.box if draft else None)
-        for include, band in self._clicks.items():
-            points = draft.prompt.points(include) if draft else []
-            self._set(band, draft, QgsGeometry.fromMultiPointXY(points) if points else None)
+    def show(self, draft: Draft | None, preview: Draft | None, layer: QgsVectorLayer | None) -> None:
+        """`layer` holds the feature that the draft replaces."""
+        for band in self._bands():
+            if band is not self._drag:
+                band.reset(Qgis.GeometryType.Point if band in self._clicks.values() else Qgis.GeometryType.Polygon)
+        for band, shown in ((self.preview, preview), (self.outline, draft)):
+            for part in shown.parts if shown else []:
+                _add(band, part.geometry, part.crs)
+        if draft:
+            crs = draft.scene.sources.crs
+            if layer is not None and draft.replaces is not None:
+                _add(self.old, layer.getGeometry(draft.replaces), layer.crs())
+            if draft.prompt.box and not draft.settle:
+                _add(self._box, draft.prompt.box, crs)
+            for include, band in self._clicks.items():
+                _add(band, QgsGeometry.fromMultiPointXY(draft.prompt.points(include)), crs)
 
-    def show_drag(self, box: QgsGeometry | None) -> None:
-        self._drag.setToGeometry(box or QgsGeometry(), None)
+    def show_drag(self, shape: QgsGeometry | None) -> None:
+        self._drag.setToGeometry(shape or QgsGeometry(), None)
 
     def remove(self) -> None:
-        for band in (self.preview, self.outline, self._box, self._drag, *self._clicks.values()):
+        for band in self._bands():
             self._canvas.scene().removeItem(band)
 
-    def _set(self, band: QgsRubberBand, draft: Draft | None, geometry: QgsGeometry | None) -> None:
-        if draft and geometry:
-            band.setToGeometry(geometry, draft.scene.sources.crs)
-        else:
-            band.reset()
+    def _bands(self) -> list[QgsRubberBand]:
+        return [self.old, self.preview, self.outline, self._box, self._drag, *self._clicks.values()]
 
     def _polygon(self, colour: str, width: int, fill: int, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QgsRubberBand:
         band, inside = QgsRubberBand(self._canvas, Qgis.GeometryType.Polygon), QColor(colour)
@@ -63,5 +70,6 @@ class Sketch:
         return band
 
 
-def _outline_of(draft: Draft | None) -> QgsGeometry | None:
-    return QgsGeometry.fromWkt(draft.building["geometry"] or "") if draft and draft.building else None
+def _add(band: QgsRubberBand, geometry: QgsGeometry, crs: QgsCoordinateReferenceSystem) -> None:
+    if not geometry.isEmpty():
+        band.addGeometry(geometry, crs)

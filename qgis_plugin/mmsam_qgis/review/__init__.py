@@ -1,0 +1,1 @@
+"""Proposals: finding them, keeping them, judging them, and learning from the verdicts."""
