@@ -3,15 +3,16 @@
 QT_QPA_PLATFORM=xcb xvfb-run -s "-screen 0 1600x1000x24" python qgis_plugin/in_qgis.py .qgis qgis_plugin/screenshots.py
 """
 
+import tempfile
 from pathlib import Path
 
-from qgis.core import QgsRectangle
+from qgis.core import QgsGeometry, QgsRectangle
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QFont
 from qgis.PyQt.QtWidgets import QApplication, QDockWidget, QToolBar
 from qgis.utils import iface
 
-from driver import User, add_raster, make_town, pause, read_shapes
+from driver import CONTROL, ENTER, User, add_raster, make_town, pause, read_shapes
 from mmsam_qgis.runtime import environment
 
 IMAGES = Path("docs/images")
@@ -27,7 +28,7 @@ def tidy(window):
         toolbar = window.findChild(QToolBar, name)
         window.addToolBar(toolbar)
         toolbar.show()
-    window.resize(1280, 760)
+    window.resize(1280, 820)
 
 
 def save(widget, name):
@@ -35,7 +36,15 @@ def save(widget, name):
     pause(0.5)
     iface.mapCanvas().waitWhileRendering()
     pause(0.5)
-    widget.grab().save(str(IMAGES / f"qgis-{name}.png"), quality=0)
+    widget.grab().save(str(IMAGES / f"qgis-{name}"), quality=85 if name.endswith("jpg") else 0)
+
+
+def box_along(user, house):
+    """Drag a box that is turned as the house is, with a metre to spare."""
+    corners = house.buffer(1, 1).orientedMinimumBoundingBox()[0].asPolygon()[0]
+    user.drag_line(*corners[:2], CONTROL)
+    user.drag_line(corners[0], corners[2])
+    user.wait()
 
 
 def main(town):
@@ -46,8 +55,8 @@ def main(town):
     iface.layerTreeView().collapseAllNodes()
     user = User(imagery.crs())
     user.open_dock()
-    window.resizeDocks([user.dock, window.findChild(QDockWidget, "Layers")], [290, 215], Qt.Orientation.Horizontal)
-    view = QgsRectangle.fromCenterAndSize(imagery.extent().center(), 120, 100)
+    window.resizeDocks([user.dock, window.findChild(QDockWidget, "Layers")], [310, 195], Qt.Orientation.Horizontal)
+    view = QgsRectangle.fromCenterAndSize(imagery.extent().center(), 120, 110)
     pause(0.5)
     user.look_at(view, margin=0, crs=user.crs)
 
@@ -55,27 +64,43 @@ def main(town):
     houses.sort(key=lambda shape: shape.centroid().asPoint().x())
     done = 2 * len(houses) // 3
     for house in houses[:done]:
-        user.drag(house, margin=5)
-        user.press(Qt.Key.Key_Return)
+        box_along(user, house)
+        user.press(ENTER)
     current = max(houses[done:], key=lambda shape: shape.area())
-    user.drag(current, margin=7)
-    user.click(current.pointOnSurface().asPoint())
+    box_along(user, current)
     assert user.outline() and not user.warnings(), user.warnings()
-    save(window, "mapping")
+    save(window, "mapping.jpg")
+    user.press(ENTER)
 
-    user.press(Qt.Key.Key_Return)
+    # Make the layer out of date: one house has since been extended, and one has gone.
+    layer = user.page.choices.target()
+    grown = max(layer.getFeatures(), key=lambda feature: feature.geometry().area())
+    bounds = grown.geometry().orientedMinimumBoundingBox()[0].asPolygon()[0]
+    wing = QgsGeometry.fromPolylineXY(bounds[:2]).buffer(5, 1)
+    layer.changeGeometry(grown.id(), grown.geometry().difference(wing))
+    user.page.tabs.setCurrentWidget(user.page.reviewing)
+    user.page.reviewing.check.click()
+    user.wait()
+    user.page.reviewing.review.click()
+    for _ in user.page.reviewer.scores:
+        if user.page.reviewer.current.change != "changed":
+            user.press(Qt.Key.Key_N)
+    save(window, "review.jpg")
+
+    user.page.reviewer.discard()
+    user.look_at(view, margin=0)
     pause(10)
     user.page.gate.click()
     user.wait()
-    save(window, "weights")
+    save(window, "weights.jpg")
 
     environment.choose_python("")
     user.page.setup.click()
     user.dock.setFloating(True)
     user.dock.resize(320, 335)
-    save(user.dock, "setup")
+    save(user.dock, "setup.png")
 
 
 if __name__ == "__main__":
-    IMAGES.mkdir(exist_ok=True)
-    main(make_town(Path("build/town").resolve()))
+    with tempfile.TemporaryDirectory() as folder:
+        main(make_town(folder))

@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from qgis.core import QgsProject, QgsVectorLayer
+from qgis.core import Qgis, QgsCoordinateTransformContext, QgsProject, QgsVectorLayer
 from qgis.utils import iface
 
 from driver import User, add_raster, make_town, pause, read_shapes
@@ -36,6 +36,12 @@ def clean_project(monkeypatch):
             layer.rollBack()
     project.removeEntry("mmsam_qgis", "/")
     project.removeAllMapLayers()
+    project.setAvoidIntersectionsMode(Qgis.AvoidIntersectionsMode.AllowIntersections)
+    project.setTopologicalEditing(False)
+    project.setTransformContext(QgsCoordinateTransformContext())
+    snapping = project.snappingConfig()
+    snapping.setEnabled(False)
+    project.setSnappingConfig(snapping)
     iface.messageBar().clearWidgets()
     pause()
     if raised:
@@ -49,8 +55,9 @@ def user(town):
     user.open_dock()
     user.look_at(QgsProject.instance().mapLayersByName(town["rgb"].stem)[0].extent(), margin=0, crs=user.crs)
     yield user
-    user.page.live_preview.setChecked(False)
-    user.page.accept_boxes.setChecked(False)
+    user.page.drawing.live_preview.setChecked(False)
+    user.page.drawing.accept_boxes.setChecked(False)
+    user.page.tool.follow_street(False)
     user.wait()
 
 

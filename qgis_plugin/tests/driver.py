@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import processing
 import qgis.utils
 from qgis.core import (
     QgsCoordinateReferenceSystem,
@@ -15,19 +17,22 @@ from qgis.core import (
     QgsRasterLayer,
     QgsRectangle,
     QgsVectorLayer,
+    QgsVectorLayerUtils,
 )
-from qgis.gui import QgsMessageBarItem
+from qgis.gui import QgsAttributeDialog, QgsMessageBarItem
 from qgis.PyQt.QtCore import QEvent, QEventLoop, QPoint, QPointF, Qt, QTimer
 from qgis.PyQt.QtGui import QMouseEvent
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication
 from qgis.utils import iface
 
-from mmsam_qgis.mapping.geometry import bounds_in, geometry_in
+from mmsam_qgis.mapping.geometry import bounds_in, geometry_in, iou
 from mmsam_qgis.runtime.process import child_variables
 
 LEFT, RIGHT, NO_BUTTON = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.MouseButton.NoButton
 NO_KEY = Qt.KeyboardModifier.NoModifier
+SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
+ENTER, ESCAPE = Qt.Key.Key_Return, Qt.Key.Key_Escape
 
 
 def wait_until(condition, seconds=180, every=0):
@@ -78,8 +83,57 @@ def read_shapes(path, crs):
     return [geometry_in(feature.geometry(), layer.crs(), crs) for feature in layer.getFeatures()]
 
 
-def iou(one, other):
-    return one.intersection(other).area() / one.combine(other).area()
+def make_layer(shapes, crs, fields="", rows=None, path=None, kind="MultiPolygon"):
+    """A layer in the project: a scratch layer, or the file `path`."""
+    layer = QgsVectorLayer(f"{kind}?crs={crs.authid()}&{fields}", "Register", "memory")
+    for number, shape in enumerate(shapes):
+        values = dict(enumerate(rows[number])) if rows else {}
+        assert layer.dataProvider().addFeature(QgsVectorLayerUtils.createFeature(layer, shape, values))
+    if path:
+        processing.run("native:savefeatures", {"INPUT": layer, "OUTPUT": str(path)})
+        layer = QgsVectorLayer(str(path), "Register")
+    QgsProject.instance().addMapLayer(layer, False)
+    QgsProject.instance().layerTreeRoot().insertLayer(0, layer)
+    pause()
+    return layer
+
+
+def middle(shape):
+    return shape.poleOfInaccessibility(0.1)[0].asPoint()
+
+
+def moved(shape, east, north):
+    copy = QgsGeometry(shape)
+    copy.translate(east, north)
+    return copy
+
+
+def corners(shape):
+    return {(vertex.x(), vertex.y()) for vertex in shape.vertices()}
+
+
+def best_iou(shapes, shape):
+    return max((iou(other, shape) for other in shapes), default=0)
+
+
+@contextmanager
+def filling_forms(**values):
+    """Fills in each attribute form that opens, or cancels it if given no values. Yields a list of those seen."""
+    seen, timer = [], QTimer()
+
+    def fill():
+        if isinstance(dialog := QApplication.activeModalWidget(), QgsAttributeDialog):
+            seen.append(dialog.feature().attributeMap())
+            for name, value in values.items():
+                dialog.attributeForm().changeAttribute(name, value)
+            dialog.accept() if values else dialog.reject()
+
+    timer.timeout.connect(fill)
+    timer.start(20)
+    try:
+        yield seen
+    finally:
+        timer.stop()
 
 
 class User:
@@ -105,6 +159,15 @@ class User:
         qgis.utils.plugins["mmsam_qgis"].action.trigger()
         pause()
 
+    def restart(self):
+        """Close the project, and load the plugin anew."""
+        QgsProject.instance().clear()
+        plugin = qgis.utils.plugins["mmsam_qgis"]
+        plugin.unload()
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        plugin.initGui()
+        self.open_dock()
+
     def look_at(self, shape, margin=25, crs=None, rotation=0):
         if crs:
             QgsProject.instance().setCrs(QgsCoordinateReferenceSystem(crs))
@@ -126,6 +189,21 @@ class User:
         self.mouse(QEvent.Type.MouseButtonRelease, corners[2], LEFT, NO_BUTTON)
         return box
 
+    def drag_line(self, start, end, held_key=NO_KEY):
+        self.mouse(QEvent.Type.MouseButtonPress, self.pixel(start), LEFT, LEFT, held_key)
+        self.mouse(QEvent.Type.MouseMove, self.pixel(end), NO_BUTTON, LEFT, held_key)
+        self.mouse(QEvent.Type.MouseButtonRelease, self.pixel(end), LEFT, NO_BUTTON, held_key)
+
+    def map(self, shape):
+        """Box it and accept it."""
+        self.drag(shape)
+        self.press(ENTER)
+        self.wait()
+
+    def save_to(self, layer):
+        self.choose(self.page.choices.layer, layer.name())
+        return layer
+
     def click(self, point, button=LEFT):
         """Returns the ground under the pixel that was clicked."""
         QTest.mouseClick(self.canvas.viewport(), button, NO_KEY, self.pixel(point))
@@ -134,8 +212,16 @@ class User:
     def hover(self, point):
         self.mouse(QEvent.Type.MouseMove, self.pixel(point), NO_BUTTON, NO_BUTTON)
 
-    def press(self, key):
-        QTest.keyClick(self.canvas, key)
+    def press(self, key, held_key=NO_KEY):
+        """To the widget that has the focus, through QGIS's shortcuts."""
+        if not iface.mainWindow().isActiveWindow():
+            iface.mainWindow().activateWindow()
+            pause()
+        QTest.keyClick(QApplication.focusWidget(), key, held_key)
+
+    def undo(self):
+        self.press(Qt.Key.Key_Z, CONTROL)
+        pause(0.01)
 
     def choose(self, combo, text):
         assert combo.findText(text) >= 0, text
@@ -143,7 +229,7 @@ class User:
         combo.activated.emit(combo.currentIndex())
 
     def wait(self):
-        wait_until(lambda: self.session.idle)
+        wait_until(lambda: self.session.idle and not self.page.jobs.activity)
 
     def outline(self, band=None):
         """What is drawn on the canvas once the worker has answered; None if nothing is."""
@@ -159,8 +245,8 @@ class User:
         items = [item for item in iface.messageBar().items() if isinstance(item, QgsMessageBarItem)]
         return [item.text() for item in items if item.title() == self.dock.windowTitle()]
 
-    def mouse(self, kind, pixel, button, held):
-        QApplication.sendEvent(self.canvas.viewport(), QMouseEvent(kind, QPointF(pixel), button, held, NO_KEY))
+    def mouse(self, kind, pixel, button, held, held_key=NO_KEY):
+        QApplication.sendEvent(self.canvas.viewport(), QMouseEvent(kind, QPointF(pixel), button, held, held_key))
 
     def pixel(self, point):
         on_map = geometry_in(QgsGeometry.fromPointXY(point), self.crs, self._canvas_crs()).asPoint()

@@ -1,12 +1,15 @@
 """Which layers are read, and what the library is told about them."""
 
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from osgeo import gdal
 from qgis.core import QgsCoordinateReferenceSystem, QgsPointCloudLayer, QgsProject
+from qgis.PyQt.QtTest import QTest
 
-from driver import User, add_raster, iou, pause, read_shapes
+from driver import User, add_raster, filling_forms, iou, moved, pause, read_shapes
 from mmsam_qgis.mapping.layers import as_sources
 from mmsam_qgis.mapping.sensors import guess_layers
 from mmsam_qgis.messages import UserError
@@ -35,6 +38,8 @@ def test_choices_are_saved_with_the_project(user, town, tmp_path):
     add_raster(town["dsm"], "unnamed")
     user.choose(choices.sensors.combos["dsm"], "unnamed")
     user.choose(choices.model, "Stock SAM 2.1 tiny")
+    user.choose(choices.corners, "Any angle")
+    QTest.keyClicks(choices.sensors.dates["dsm"], "2021-06x\r")
     scene = choices.scene()
     assert project.write(str(tmp_path / "project.qgz"))
     project.clear()
@@ -44,18 +49,62 @@ def test_choices_are_saved_with_the_project(user, town, tmp_path):
     pause()
     assert choices.scene() == scene
     assert (list(scene.sources.files), scene.model) == (["rgb", "dsm"], "sam2.1-tiny")
+    assert (scene.sources.dates, scene.corners) == ({"dsm": "2021-06"}, "free")
+
+
+def test_the_sensor_on_screen_stays_in_place(user, town, tmp_path):
+    """The heights lie 3 m east of the imagery, and an outline follows the one that the user sees."""
+    west, north, east, south = (corner := gdal.Info(str(town["dsm"]), format="json")["cornerCoordinates"])[
+        "upperLeft"
+    ] + corner["lowerRight"]
+    gdal.Translate(str(tmp_path / "dsm.tif"), str(town["dsm"]), outputBounds=[west + 3, north, east + 3, south])
+    heights = add_raster(tmp_path / "dsm.tif")
+    house = max(read_shapes(town["buildings"], user.crs), key=lambda shape: shape.area() * (shape.area() < 400))
+    offsets = []
+    for visible in (True, False):
+        QgsProject.instance().layerTreeRoot().findLayer(heights).setItemVisibilityChecked(visible)
+        user.drag(moved(house, 1.5, 0).buffer(2, 2))
+        offsets.append(user.outline().centroid().asPoint().x() - house.centroid().asPoint().x())
+    assert offsets[0] - offsets[1] == pytest.approx(3, abs=1)
+
+
+def test_a_project_and_a_layer_saved_by_release_0_1_0_open_whole(user, town, houses, tmp_path):
+    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    shutil.copy(town["rgb"], tmp_path / "rgb.tif")
+    shutil.copy(town["dsm"], tmp_path / "dsm.tif")
+    user.page.stop_drawing()
+    assert QgsProject.instance().read(str(tmp_path / "project.qgz"))
+    pause()
+    choices = user.page.choices
+    scene, layer = choices.scene(), choices.target()
+    assert {sensor: layer.name() for sensor, layer in choices.sensors.layers().items()} == {"rgb": "Photo", "dsm": "B"}
+    assert (scene.model, scene.resolution, layer.name()) == ("sam2.1-tiny", 0.4, "Buildings")
+    before = [(row.geometry().asWkt(), row.attributes()) for row in layer.getFeatures()]
+    assert len(before) == 2
+
+    user.choose(choices.model, "Building model")
+    user.page.start_drawing()
+    user.look_at(houses[2], crs=user.crs)
+    with filling_forms() as forms:
+        user.map(houses[2])
+    assert layer.commitChanges()
+    *old, new = layer.getFeatures()
+    assert ([(row.geometry().asWkt(), row.attributes()) for row in old], forms) == (before, [])
+    assert layer.fields().names() == ["fid", "score", "area_m2", "sensors", "model", "height_m"]
+    assert new["sensors"] == "rgb+height"
 
 
 def test_the_bands_and_the_crs_set_in_qgis_count(town):
     imagery, surface = add_raster(town["rgb"]), add_raster(town["dsm"])
+    context = QgsProject.instance().transformContext()
     imagery.renderer().setRedBand(3)
     imagery.renderer().setBlueBand(1)
-    assert as_sources({"rgb": imagery}).bands == {"rgb": [3, 2, 1]}
+    assert as_sources({"rgb": imagery}, context).bands == {"rgb": [3, 2, 1]}
     for layer in (imagery, surface):
         layer.setCrs(QgsCoordinateReferenceSystem("EPSG:32601"))
-    assert as_sources({"rgb": imagery}).rendered == imagery.id()
+    assert as_sources({"rgb": imagery}, context).rendered == imagery.id()
     with pytest.raises(UserError, match="not the one in its file"):
-        as_sources({"dsm": surface})
+        as_sources({"dsm": surface}, context)
 
 
 def test_a_real_point_cloud_that_states_no_crs_is_enough(data, tmp_path):

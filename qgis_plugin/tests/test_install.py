@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
+import processing
 import pytest
+from qgis.core import QgsProcessingException
 
-from driver import iou, wait_until
+from driver import iou, make_layer, moved, wait_until
 from mmsam_qgis.runtime import environment
 
 
@@ -22,7 +24,7 @@ def setup(user, monkeypatch):
     user.dock.setup.use_python(python)
 
 
-def test_install_survives_a_failure_a_cancel_and_an_update(user, houses, setup, web, tmp_path):
+def test_install_survives_a_failure_a_cancel_and_an_update(user, town, houses, setup, web, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UV_DEFAULT_INDEX", web(tmp_path))
         setup.install.click()
@@ -42,6 +44,16 @@ def test_install_survives_a_failure_a_cancel_and_an_update(user, houses, setup, 
     user.drag(houses[0])
     assert iou(user.outline(), houses[0]) > 0.7
     assert environment.private_folder().as_posix() in Path(f"/proc/{user.session.worker.pid}/cmdline").read_text()
+
+    assert not list(environment.private_folder().glob("env/lib/*/site-packages/torch"))
+
+    # Training brings its extra by itself. It then gets as far as refusing these footprints, which lie off the town.
+    masks = make_layer([moved(houses[0], 9000, 0)], user.crs)
+    with pytest.raises(QgsProcessingException) as refusal:
+        processing.run("mmsam:train", {"RGB": str(town["rgb"]), "MASKS": masks, "OUTPUT": str(tmp_path / "model")})
+    assert "mmsam-geo[" not in str(refusal.value)
+    assert environment.extras() == {"train"}
+    assert list(environment.private_folder().glob("env/lib/*/site-packages/torch"))
 
     (environment.private_folder() / environment.FINGERPRINT).write_text("an older library")
     assert environment.python() is None

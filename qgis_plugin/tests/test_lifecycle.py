@@ -23,7 +23,7 @@ def is_running(pid):
 
 
 def test_a_killed_worker_loses_neither_edits_nor_the_box_on_its_way(user, houses):
-    user.page.accept_boxes.setChecked(True)
+    user.page.drawing.accept_boxes.setChecked(True)
     user.drag(houses[0])
     user.wait()
     pid = user.session.worker.pid
@@ -59,7 +59,7 @@ def test_unloading_leaves_nothing_behind_and_loading_again_works(user, houses, m
     assert qgis.utils.unloadPlugin("mmsam_qgis")
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     assert not is_running(pid)
-    assert len(user.canvas.scene().items()) == drawn - 6
+    assert len(user.canvas.scene().items()) == drawn - 7
     assert iface.mainWindow().findChild(QDockWidget, "MmsamBuildingsDock") is None
     assert QgsApplication.processingRegistry().providerById("mmsam") is None
     user.look_at(houses[0], crs="EPSG:3857")

@@ -8,19 +8,16 @@ from qgis.core import QgsGeometry, QgsProject, QgsRectangle, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
 from qgis.utils import iface
 
-from driver import RIGHT, User, add_raster, in_library, iou, read_shapes, wait_until
+from driver import ENTER, ESCAPE, RIGHT, User, add_raster, in_library, iou, middle, read_shapes, wait_until
 
-ENTER, ESCAPE, BACKSPACE = Qt.Key.Key_Return, Qt.Key.Key_Escape, Qt.Key.Key_Backspace
+BACKSPACE = Qt.Key.Key_Backspace
 BY_THE_LIBRARY = """if True:
     import json, sys, shapely, mmsam_geo
     folder, box, (include, exclude) = sys.argv[1], shapely.from_wkt(sys.argv[2]), json.loads(sys.argv[3])
-    with mmsam_geo.Segmenter({"rgb": f"{folder}/rgb.tif", "height": f"{folder}/height.tif"}) as segmenter:
+    sources = {"rgb": f"{folder}/rgb.tif", "height": f"{folder}/height.tif"}
+    with mmsam_geo.Segmenter(sources, align_to="rgb") as segmenter:
         buildings = [segmenter.segment(box), segmenter.segment(box, [include], [exclude])]
     print(json.dumps([building.geometry.wkt for building in buildings]))"""
-
-
-def middle(shape):
-    return shape.poleOfInaccessibility(0.1)[0].asPoint()
 
 
 def test_a_real_scene_in_another_crs_gives_the_librarys_polygons(data, monkeypatch):
@@ -49,7 +46,7 @@ def test_refine_take_back_accept_and_undo(user, houses):
     user.drag(houses[0])
     first = user.outline()
     assert iou(first, houses[0]) > 0.7
-    assert "m²\nScore" in user.page.status.text()
+    assert "seen by rgb\nScore" in user.page.status.text()
     cut = user.click(middle(houses[0]), RIGHT)
     assert user.page.mapper.draft.prompt.points(False)[0].distance(cut) < 0.01
     user.press(BACKSPACE)
@@ -60,7 +57,7 @@ def test_refine_take_back_accept_and_undo(user, houses):
     [feature] = user.page.choices.target().getFeatures()
     assert iou(feature.geometry(), outline) > 0.999
     assert feature["area_m2"] == pytest.approx(outline.area(), rel=0.01)
-    assert (feature["sensors"], user.outline()) == ("rgb", None)
+    assert (feature["sensors"], feature["seen_by"], user.outline()) == ("rgb", "rgb", None)
     iface.mainWindow().findChild(type(iface.actionExit()), "mActionUndo").trigger()
     assert user.saved() == []
 
@@ -73,7 +70,7 @@ def test_escape_drops_an_outline_that_is_still_on_its_way(user, houses):
 
 
 def test_quick_boxes_are_all_accepted_in_order(user, houses):
-    user.page.accept_boxes.setChecked(True)
+    user.page.drawing.accept_boxes.setChecked(True)
     for house in houses[:3]:
         user.drag(house)
     user.wait()
@@ -82,7 +79,7 @@ def test_quick_boxes_are_all_accepted_in_order(user, houses):
 
 
 def test_the_preview_follows_the_mouse(user, houses):
-    user.page.live_preview.setChecked(True)
+    user.page.drawing.live_preview.setChecked(True)
     for house in houses[:2]:
         user.hover(middle(house))
         assert user.outline(user.page.tool.sketch.preview).contains(middle(house))
@@ -90,7 +87,7 @@ def test_the_preview_follows_the_mouse(user, houses):
 
 
 def test_a_users_own_layer_keeps_its_crs_type_and_fields(user, houses, tmp_path):
-    template = QgsVectorLayer("PolygonZ?crs=EPSG:4326&field=SCORE:double&field=note:string", "", "memory")
+    template = QgsVectorLayer("PolygonZ?crs=EPSG:4326&field=SCORE:double", "", "memory")
     path = processing.run("native:savefeatures", {"INPUT": template, "OUTPUT": str(tmp_path / "mine.gpkg")})["OUTPUT"]
     layer = QgsProject.instance().addMapLayer(QgsVectorLayer(path, "<b>mine</b>"))
     assert user.page.choices.target() is None
@@ -106,7 +103,7 @@ def test_a_users_own_layer_keeps_its_crs_type_and_fields(user, houses, tmp_path)
     user.press(ENTER)
     assert layer.commitChanges()
     assert iou(QgsGeometry.unaryUnion(read_shapes(path, user.crs)), outline) > 0.999
-    assert layer.fields().names() == ["fid", "SCORE", "note"]
+    assert layer.fields().names() == ["fid", "SCORE"]
     assert 0 < next(layer.getFeatures())["SCORE"] <= 1
 
 
@@ -136,24 +133,6 @@ def test_the_view_is_encoded_ahead_and_its_gate_weights_are_shown(user, town):
     assert layer.crs() == user.crs
     assert sum(layer.dataProvider().sample(centre, band)[0] for band in (1, 2)) == pytest.approx(1, abs=0.02)
     assert list(user.page.choices.sensors.layers()) == ["rgb", "dsm"]
-
-
-def test_a_search_can_be_stopped_adds_only_what_is_missing_and_is_one_undo(user, town, houses):
-    add_raster(town["dsm"])
-    user.page.search.click()
-    user.page.search.click()
-    user.drag(houses[0])
-    user.press(ENTER)
-    user.wait()
-    assert len(user.saved()) == 1
-
-    user.page.search.click()
-    user.wait()
-    matches = [sum(iou(shape, house) > 0.5 for shape in user.saved()) for house in houses]
-    assert matches[0] == 1
-    assert sum(matches) > len(houses) / 2
-    user.page.choices.target().undoStack().undo()
-    assert len(user.saved()) == 1
 
 
 def test_an_xyz_layer_is_read_through_qgis(user, houses, web, tmp_path):

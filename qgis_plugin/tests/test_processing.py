@@ -7,8 +7,12 @@ from pathlib import Path
 
 import processing
 import pytest
+from osgeo import gdal
 from qgis.core import (
+    Qgis,
     QgsApplication,
+    QgsCoordinateReferenceSystem,
+    QgsCoordinateTransformContext,
     QgsGeometry,
     QgsProcessingException,
     QgsProcessingFeatureSourceDefinition,
@@ -19,10 +23,10 @@ from qgis.core import (
     QgsProject,
     QgsRasterLayer,
     QgsVectorLayer,
-    QgsVectorLayerUtils,
 )
+from qgis.PyQt.QtCore import QByteArray, QDate
 
-from driver import iou
+from driver import best_iou, iou, make_layer, read_shapes
 from mmsam_qgis import FOLDER
 
 
@@ -41,30 +45,77 @@ def test_segment_takes_the_selected_boxes_and_keeps_their_attributes(town):
     assert percentages[-1] == 100
 
 
-@pytest.mark.parametrize("kind", ["string", "integer"])
-def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, kind):
+def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, tmp_path):
     truth = QgsVectorLayer(str(town["buildings"]))
-    house = next(truth.getFeatures()).geometry()
-    x0, y0, x1, y1 = house.boundingBox().toRectF().getCoords()
+    house, other = (feature.geometry() for feature in list(truth.getFeatures())[:2])
+    x0, y0, x1, y1 = other.boundingBox().toRectF().getCoords()
     bow_tie = QgsGeometry.fromWkt(f"POLYGON (({x0} {y0}, {x1} {y1}, {x1} {y0}, {x0} {y1}, {x0} {y0}))")
-    fields = f"field=fid:{kind}&field=geom:string&field=name:string"
-    boxes = QgsVectorLayer(f"MultiPolygon?crs={truth.crs().authid()}&{fields}", "boxes", "memory")
-    for name, shape in zip("abc", (house, bow_tie, QgsGeometry()), strict=True):
-        boxes.dataProvider().addFeature(QgsVectorLayerUtils.createFeature(boxes, shape, {0: "7", 1: "x", 2: name}))
-    found = processing.run("mmsam:segment", {"RGB": str(town["rgb"]), "BOXES": boxes, "OUTPUT": "memory:"})["OUTPUT"]
-    rows = [(int(f["prompt_fid"]), f["prompt_geom"], f["name"], f.hasGeometry()) for f in found.getFeatures()]
-    assert rows == [(7, "x", "a", True), (7, "x", "b", True), (7, "x", "c", False)]
+    fields = "field=fid:integer&field=geom:string&field=name:string&field=score:string"
+    rows = [(7, "x", name, "good") for name in "abc"]
+    boxes = make_layer([house, bow_tie, QgsGeometry()], truth.crs(), fields, rows)
+    parameters = {"RGB": str(town["rgb"]), "BOXES": boxes, "OUTPUT": str(tmp_path / "found.gpkg")}
+    found = list(QgsVectorLayer(processing.run("mmsam:segment", parameters)["OUTPUT"]).getFeatures())
+    assert [(f["fid"], f["geom"], f["name"], f["prompt_score"]) for f in found] == rows
+    assert [f.geometry().isEmpty() for f in found] == [False, False, True]
 
 
-def test_update_adds_what_the_layer_lacks_and_colours_the_changes(town, tmp_path):
-    old = QgsVectorLayer(f"{town['buildings']}|subset=building_id % 2 = 0")
-    parameters = {"RGB": str(town["rgb"]), "FOOTPRINTS": old, "OUTPUT": str(tmp_path / "updated.gpkg")}
-    processing.runAndLoadResults("mmsam:update", parameters)
-    [updated] = QgsProject.instance().mapLayers().values()
-    rows = [(feature["building_id"], feature["change"]) for feature in updated.getFeatures()]
-    assert [key for key, change in rows if change != "new"] == [feature["building_id"] for feature in old.getFeatures()]
-    coloured = {category.value() for category in updated.renderer().categories()}
-    assert {"redrawn", "new"} <= {change for _, change in rows} <= coloured
+@pytest.fixture
+def register(town, tmp_path):
+    """Every other building, as a surveyor keeps it: with keys, Z and awkward values, and on a datum of its own.
+
+    The project's transformation to that datum is 30 m from PROJ's.
+    """
+    truth = QgsVectorLayer(str(town["buildings"]))
+    crs = QgsCoordinateReferenceSystem("EPSG:23031")
+    context = QgsCoordinateTransformContext()
+    context.addCoordinateOperation(truth.crs(), crs, "+proj=affine +xoff=123 +yoff=204")
+    QgsProject.instance().setTransformContext(context)
+    shapes = [shape.coerceToType(Qgis.WkbType.PolygonZ, 41.5)[0] for shape in read_shapes(town["buildings"], crs)[::2]]
+    fields = "field=fid:long&field=parcel:string&field=scan:binary&field=built:date"
+    rows = [(100 + 3 * i, "1204/05/11", QByteArray(b"\x00\xff"), QDate(1990, 1, 2)) for i in range(len(shapes))]
+    layer = make_layer(shapes, crs, fields, rows, tmp_path / "register.gpkg", "PolygonZ")
+    layer.setFieldAlias(1, "Parcel number")
+    return layer
+
+
+def whole_rows(layer, names):
+    return {f["fid"]: (f.geometry().asWkt(), *(f[name] for name in names)) for f in layer.getFeatures()}
+
+
+def test_update_leaves_the_rows_unaltered_and_follows_the_projects_datum_transformation(town, register, tmp_path):
+    parameters = {"RGB": str(town["rgb"]), "DSM": str(town["dsm"]), "FOOTPRINTS": register}
+    parameters |= {"DATES": "rgb=2020, dsm=2024-05", "ALIGN_TO": "rgb", "CORNERS": "square", "MIN_AREA": 60}
+    processing.runAndLoadResults("mmsam:update", parameters | {"OUTPUT": str(tmp_path / "updated.gpkg")})
+    [updated] = [layer for layer in QgsProject.instance().mapLayers().values() if layer is not register]
+    names = register.fields().names()
+    before, after = whole_rows(register, names), whole_rows(updated, names)
+    assert {key: after[key][1:] for key in before} == {key: row[1:] for key, row in before.items()}
+    unchanged = [f["fid"] for f in updated.getFeatures("change = 'unchanged'")]
+    assert len(unchanged) > 0.7 * len(before)
+    assert all(after[key] == before[key] for key in unchanged)
+    assert (updated.crs(), updated.fields().field("parcel").alias()) == (register.crs(), "Parcel number")
+
+    new, missing = list(updated.getFeatures("change = 'new'")), read_shapes(town["buildings"], register.crs())[1::2]
+    assert max(best_iou(missing, f.geometry()) for f in new) > 0.7
+    assert min(f["area_m2"] for f in new) >= 60
+    assert updated.uniqueValues(updated.fields().lookupField("change")) <= {
+        category.value() for category in updated.renderer().categories()
+    }
+
+
+def test_heights_are_added_to_rows_that_stay_as_they_are(town, register):
+    parameters = {"DSM": str(town["dsm"]), "UNITS": "dsm=m", "FOOTPRINTS": register, "OUTPUT": "memory:"}
+    measured = processing.run("mmsam:heights", parameters)["OUTPUT"]
+    names = register.fields().names()
+    assert whole_rows(measured, names) == whole_rows(register, names)
+    assert all(1.5 < f["height_m"] <= f["roof_top_m"] < 40 for f in measured.getFeatures())
+
+
+def test_a_sensor_that_only_the_projects_transformation_places_is_refused(town, register, tmp_path):
+    gdal.Translate(str(tmp_path / "dsm.tif"), str(town["dsm"]), outputSRS="EPSG:23031")
+    parameters = {"RGB": str(town["rgb"]), "DSM": str(tmp_path / "dsm.tif"), "OUTPUT": "memory:"}
+    with pytest.raises(QgsProcessingException, match="the project's own transformation"):
+        processing.run("mmsam:segment", parameters)
 
 
 def test_tiles_are_read_as_a_virtual_point_cloud(town, tmp_path):
@@ -125,7 +176,19 @@ def test_the_librarys_message_becomes_the_error(town):
 
 def test_every_algorithm_and_parameter_has_help():
     algorithms = QgsApplication.processingRegistry().providerById("mmsam").algorithms()
-    assert {algorithm.name() for algorithm in algorithms} == {"segment", "update", "train", "rasterize", "align"}
+    assert {algorithm.name() for algorithm in algorithms} == {
+        "segment",
+        "update",
+        "heights",
+        "train",
+        "rasterize",
+        "align",
+    }
     for algorithm in algorithms:
         assert algorithm.shortHelpString()
         assert all(parameter.help() for parameter in algorithm.parameterDefinitions())
+
+
+def test_rasters_are_offered_as_geotiff_only():
+    align = QgsApplication.processingRegistry().algorithmById("mmsam:align")
+    assert align.parameterDefinition("OUTPUT").supportedOutputRasterLayerExtensions() == ["tif"]

@@ -8,8 +8,9 @@ import pytest
 from qgis.core import QgsFeedback, QgsNetworkAccessManager
 from qgis.PyQt.QtNetwork import QNetworkProxy
 
+from driver import in_library
 from mmsam_qgis.messages import UserError
-from mmsam_qgis.runtime import environment, process, uv
+from mmsam_qgis.runtime import environment, installer, process, uv
 
 
 def test_a_windows_child_sees_nothing_of_osgeo4w():
@@ -20,9 +21,12 @@ def test_a_windows_child_sees_nothing_of_osgeo4w():
         "PYTHONHOME": rf"{root}\apps\Python312",
         "PROJ_DATA": rf"{root}\share\proj",
         "GDAL_DRIVER_PATH": rf"{root}\apps\gdal\lib\gdalplugins",
+        "SSL_CERT_FILE": rf"{root}\bin\curl-ca-bundle.crt",
+        "SSL_CERT_DIR": rf"{root}\apps\openssl\certs",
+        "CURL_CA_BUNDLE": r"C:\company\proxy.pem",
     }
     kept = process.without_qgis(variables, PureWindowsPath("C:/PROGRA~1/QGIS34~1/apps/qgis"), ";")
-    assert kept == {"OSGEO4W_ROOT": root, "PATH": r"C:\WINDOWS\system32"}
+    assert kept == {"OSGEO4W_ROOT": root, "PATH": r"C:\WINDOWS\system32", "CURL_CA_BUNDLE": r"C:\company\proxy.pem"}
 
 
 def test_a_macos_child_sees_nothing_of_the_bundle():
@@ -47,6 +51,17 @@ def test_the_proxy_of_qgis_is_passed_on():
     assert variables["NO_PROXY"] == "localhost"
 
 
+def test_the_librarys_downloader_starts_behind_a_socks_proxy():
+    network = QgsNetworkAccessManager.instance()
+    before = QNetworkProxy(network.fallbackProxy())
+    network.setFallbackProxyAndExcludes(QNetworkProxy(QNetworkProxy.ProxyType.Socks5Proxy, "127.0.0.1", 1080), [], [])
+    code = "import json, os, huggingface_hub as hub; hub.get_session(); print(json.dumps(os.environ['HTTPS_PROXY']))"
+    try:
+        assert in_library(code) == "socks5h://127.0.0.1:1080"  # It sets the proxy up, and connects to nothing.
+    finally:
+        network.setFallbackProxyAndExcludes(before, [], [])
+
+
 def test_the_private_python_is_where_each_system_puts_it():
     assert environment.private_python("win32").parts[-2:] == ("Scripts", "python.exe")
     assert environment.private_python("darwin").parts[-2:] == ("bin", "python")
@@ -65,6 +80,17 @@ def test_an_intel_qgis_on_apple_silicon_installs_for_arm():
     assert uv.wheel_tag("darwin", "x86_64", "xnu-11215/RELEASE_ARM64_T8103") == "macosx_11_0_arm64"
     with pytest.raises(UserError, match="no build for this computer"):
         uv.wheel_tag("darwin", "x86_64", "xnu-11215/RELEASE_X86_64")
+
+
+def test_windows_on_arm_gets_x64_builds_and_a_mac_gets_a_python_with_wheels():
+    assert uv.wheel_tag("win32", "ARM64") == "win_amd64"
+    assert uv.settings({}, Path(), "win32")["UV_PYTHON"].endswith("windows-x86_64-none")
+    assert "<3.13-macos-aarch64" in uv.settings({}, Path(), "darwin")["UV_PYTHON"]
+    assert uv.settings({}, Path(), "win32", gpu=True)["UV_TORCH_BACKEND"] == "auto"
+
+
+def test_a_missing_runtime_library_is_named():
+    assert "Visual C++" in installer.remedy("ImportError: DLL load failed while importing _pyopenvino")
 
 
 def publish_uv(folder, tag, member, checksum=None):

@@ -47,6 +47,7 @@ class Command(QgsProcessingAlgorithm):
     def __init__(self) -> None:
         super().__init__()
         self._options: dict[str, str] = {}
+        self._refusal: UserError | None = None
         self.given: list[Rows] = []
 
     def name(self) -> str:
@@ -118,7 +119,7 @@ class Command(QgsProcessingAlgorithm):
         try:
             self._sources, self._command_line = self._read_sources(parameters, context), CommandLine()
         except UserError as error:
-            raise QgsProcessingException(str(error)) from None
+            self._refusal = error  # Raised from here, `processing.run` would hide its message.
         return True
 
     def run_command(
@@ -130,6 +131,8 @@ class Command(QgsProcessingAlgorithm):
     ) -> bool:
         """Run with the sources, the options and `arguments`. False if it was cancelled."""
         try:
+            if self._refusal:
+                raise self._refusal
             options = [word for name in self._options for word in self._words(name, parameters, context)]
             self._command_line.run([self.name(), *self._sources.arguments(), *options, *arguments], feedback)
         except UserError as error:

@@ -36,7 +36,7 @@ class Rows:
     """One layer that was given to an algorithm, with its selection, filter and unsaved edits."""
 
     def __init__(self, name: str, source: QgsProcessingFeatureSource, context: QgsCoordinateTransformContext) -> None:
-        self.key = f"mmsam_{name.lower()}_row"
+        self.name, self.key = name, f"mmsam_{name.lower()}_row"
         self.fields, self.crs, self.kind = source.fields(), source.sourceCrs(), source.wkbType()
         unchecked = QgsProcessingFeatureSource.Flag.FlagSkipGeometryValidityChecks
         self.features = list(source.getFeatures(QgsFeatureRequest(), unchecked))
@@ -57,13 +57,14 @@ class Rows:
 
 
 class Joined:
-    """The library's result, each row with the attributes of the feature that it came from, in that feature's CRS."""
+    """The library's result, each row with the attributes of the feature that it came from."""
 
     def __init__(
         self, result: QgsVectorLayer, given: Sequence[Rows], context: QgsCoordinateTransformContext, redraws: bool
     ) -> None:
         """`redraws` is False for a command that leaves every geometry as it is."""
-        self.crs = next((rows.crs for rows in given if rows.crs.isValid()), result.crs())
+        register = next((rows for rows in given if rows.name == "FOOTPRINTS"), None)  # Its geometries may be kept.
+        self.crs = register.crs if register and register.crs.isValid() else result.crs()
         self._given, self._redraws = given, redraws
         self._transform = QgsCoordinateTransform(result.crs(), self.crs, context)
         own = _fields([field for rows in given for field in rows.fields if field.name().lower() not in WRITTEN])
@@ -76,8 +77,8 @@ class Joined:
         self.features = [self._join(row) for row in result.getFeatures()]
 
         self.kind = result.wkbType()
-        if not redraws or (given and "change" in self._added):  # The user's own geometries are among them.
-            self.kind = given[0].kind
+        if register:
+            self.kind = register.kind
             if any(
                 feature.hasGeometry() and feature.geometry().constGet().partCount() > 1 for feature in self.features
             ):
@@ -100,7 +101,7 @@ class Joined:
         numbers = ((rows, values.get(rows.key)) for rows in self._given)
         old = next((rows.features[int(number)] for rows, number in numbers if number not in (None, NULL)), None)
         own = {} if old is None else old.attributeMap()
-        if old is not None and values.get("old_wkt"):
+        if old is not None and values.get("old_wkt") and values.get("change") not in KEPT_AS_IS:
             values["old_wkt"] = old.geometry().asWkt()
         feature = QgsFeature(self.fields)
         feature.setAttributes([*(own.get(name) for name in self._own), *(values[name] for name in self._added)])

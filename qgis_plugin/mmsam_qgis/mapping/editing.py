@@ -19,6 +19,7 @@ from qgis.core import (
 )
 from qgis.core import QgsCoordinateReferenceSystem as Crs
 from qgis.gui import QgisInterface, QgsMapToolEdit
+from qgis.PyQt import sip
 from qgis.PyQt.QtWidgets import QUndoCommand
 
 from ..messages import UserError
@@ -110,7 +111,8 @@ class Editor:
         try:
             yield
             if settle:
-                layer.undoStack().push(_Settlement(settle))
+                layer.undoStack().push(settlement := _Settlement(settle))
+                sip.transferto(settlement, layer)  # Or its Python half is collected with the stack's wrapper.
         except BaseException:
             layer.destroyEditCommand()
             raise
@@ -135,7 +137,7 @@ class Editor:
         rows = {feature.id(): feature for feature in layer.getFeatures(line.boundingBox())}
         reach = QgsGeometry.collectGeometry([row.geometry() for row in rows.values()]).boundingBox()
         known = {feature.id() for feature in layer.getFeatures(reach)} - rows.keys()
-        result = layer.splitFeatures(line.asPolyline(), QgsProject.instance().topologicalEditing())
+        result, _ = layer.splitFeatures(line.constGet(), True, QgsProject.instance().topologicalEditing())
         if result != Qgis.GeometryOperationResult.Success:
             raise UserError(
                 "Nothing was split. Draw the line right across a building; of a selection, if there is one."
@@ -217,14 +219,14 @@ def _avoided_layers(target: QgsVectorLayer | None) -> list[QgsVectorLayer | None
 
 
 def _welded(shape: QgsGeometry, neighbours: Sequence[QgsGeometry], tolerance: float) -> QgsGeometry:
-    """With the corners that it shares with its neighbours made identical to theirs."""
-    corners = [QgsPointXY(vertex) for other in neighbours for vertex in other.vertices()]
+    """With the corners that lie on a neighbour's corner or wall moved exactly onto it."""
+    walls = QgsGeometry.collectGeometry(neighbours)
 
     def weld(point: QgsPointXY) -> QgsPointXY:
-        nearest = min(corners, key=point.sqrDist)
-        return nearest if nearest.distance(point) < tolerance else point
+        nearest = walls.closestVertex(point)[0], walls.closestSegmentWithContext(point, 0)[1]
+        return next((other for other in nearest if other.distance(point) < tolerance), point)
 
-    return with_vertices_moved(shape, weld) if corners else shape
+    return with_vertices_moved(shape, weld) if neighbours else shape
 
 
 def _share_vertices(target: QgsVectorLayer, shape: QgsGeometry) -> None:

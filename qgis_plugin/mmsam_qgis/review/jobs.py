@@ -116,9 +116,9 @@ class Jobs(QObject):
         folder = models / time.strftime("Tuned %Y-%m-%d %H.%M.%S")
         area = polygons(QgsGeometry.unaryUnion([area, *masks]))
         arguments = [f"--masks={save_shapes(masks, crs)}", "--complete", TRAINING_TIME, f"--output={folder}"]
-        self._run("Learning from this area", "train", scene, area, arguments, partial(self._trained, folder))
+        self._run("Learning from this area", "train", scene, area, arguments, partial(self.finish_learning, folder))
 
-    def _trained(self, folder: Path, error: str) -> None:
+    def finish_learning(self, folder: Path, error: str) -> None:
         path = folder / "report.json"
         if not path.is_file():
             raise UserError(error or f"{path} is missing.")
