@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from qgis.core import QgsGeometry
+from qgis.core import QgsGeometry, QgsVectorLayer
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ..messages import UserError, reporting
@@ -28,7 +28,8 @@ class Redrawer(QObject):
             return self._stop()
         with reporting(self._mapper.warned.emit):
             choices = self._mapper.editor.choices
-            self._scene, self._layer = choices.scene(), choices.target()
+            self._scene = choices.scene()
+            self._layer: QgsVectorLayer = choices.target()
             selected = [] if self._layer is None else self._layer.selectedFeatures()
             crs = self._scene.sources.crs
             shapes = {row.id(): polygons(geometry_in(row.geometry(), self._layer.crs(), crs)) for row in selected}

@@ -49,7 +49,7 @@ def chosen_layers(project: QgsProject) -> dict[str, QgsMapLayer]:
 def on_screen(project: QgsProject, layers: Mapping[str, QgsMapLayer]) -> str | None:
     """The sensor that the user sees, and so draws on: that of the topmost visible layer."""
     root = project.layerTreeRoot()
-    sensors = {layer.id(): sensor for sensor, layer in reversed(layers.items()) if sensor != "dtm"}
+    sensors = {layer.id(): sensor for sensor, layer in reversed([*layers.items()]) if sensor != "dtm"}
     visible = (layer.id() for layer in root.layerOrder() if layer.id() in sensors and root.findLayer(layer).isVisible())
     return sensors.get(next(visible, "")) if len(sensors) > 1 else None
 

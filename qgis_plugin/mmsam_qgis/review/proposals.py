@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from qgis.core import (
@@ -189,7 +190,7 @@ def proposals_in(results: QgsVectorLayer, target: QgsVectorLayer) -> Iterator[Pr
             stated = polygons(geometry_in(QgsGeometry.fromWkt(values.get("old_wkt", "")), results.crs(), target.crs()))
             stated = shape if stated.isEmpty() else stated
             near = footprints(target, stated.boundingBox(), target.crs()).values()
-            old = max(near, key=lambda other, stated=stated: iou(other, stated), default=None)
+            old = max(near, key=partial(iou, stated), default=None)
             # A row that has been edited since is left alone. An update by release 0.1.0 does not state old outlines.
             if old is None or iou(old, stated) < (0.5 if change == REDRAWN and "old_wkt" not in values else 0.95):
                 continue

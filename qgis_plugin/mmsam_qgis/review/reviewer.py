@@ -215,5 +215,5 @@ class Reviewer(QObject):
             self.queue.end_edits(saved)
             self._mapper.forget_features()
             self._rejected = []
-            self._reopened = self.current and self.current.key  # Its old feature may have a new id.
+            self._reopened = self.current.key if self.current else None  # Its old feature may have a new id.
             self._catching_up.start()
