@@ -17,15 +17,20 @@ def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Pa
     if len(sources.keys() - {"rgb", "dtm"}) > 1:
         raise click.UsageError("rasterize writes one source. For several on one grid, use mmsam-geo align.")
 
-    from mmsam_geo.outputs.drafts import check_file, resolved
-    from mmsam_geo.outputs.geotiff import write_cog
+    from mmsam_geo.outputs.drafts import protect_inputs
+    from mmsam_geo.outputs.geotiff import check_geotiff, write_cog
     from mmsam_geo.scene.grid import plan_grid
     from mmsam_geo.sources.crs import stated_crs
-    from mmsam_geo.sources.sensors import open_sources
+    from mmsam_geo.sources.sensors import input_files, open_sources
+    from mmsam_geo.sources.source import has_ground
 
-    check_file(resolved(output), overwrite)
+    protect_inputs([output], [file for files in input_files(sources).values() for file in files])
+    check_geotiff(output, overwrite)
     crs = scene_options["crs"] and stated_crs(scene_options["crs"])
-    *_, source = open_sources(sources, crs, scene_options["bands"]).values()  # RGB comes first
+    opened = open_sources(sources, crs, scene_options["bands"], units=scene_options.get("units"))
+    source = opened[next((sensor for sensor in opened if sensor != "rgb"), "rgb")]
+    if not has_ground(source):
+        raise click.ClickException(f"{source.label}: has no ground to measure heights from. Give --dtm with it.")
     resolution = scene_options["resolution"]
     grid = plan_grid([source], source, source.resolution if resolution is None else resolution)
     write_cog(output, grid, source.bands, source.read, overwrite=overwrite)

@@ -5,7 +5,7 @@ import numpy as np
 from mmsam_geo.scene.scene import Scene
 from mmsam_geo.sources.crs import crs_name, extent_text
 from mmsam_geo.sources.raster import RasterSource
-from mmsam_geo.sources.sample import sample_values
+from mmsam_geo.sources.source import sample_values
 
 
 def summarise(scene: Scene) -> dict[str, dict[str, str]]:

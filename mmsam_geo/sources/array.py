@@ -13,7 +13,7 @@ from rasterio.windows import Window
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.crs import chosen_crs, split_crs
 from mmsam_geo.sources.raster_file import nanometres
-from mmsam_geo.sources.stored import Band, StoredRaster
+from mmsam_geo.sources.stored import Band, StoredRaster, nearest_indices
 
 
 class ArrayRaster(StoredRaster):
@@ -39,10 +39,7 @@ class ArrayRaster(StoredRaster):
         self.bands = _bands(self._array)
 
     def numbers(self, bands: Sequence[Band], window: Window, shape: tuple[int, int]) -> NDArray:
-        rows, columns = (
-            (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(int)
-            for (start, stop), count in zip(window.toranges(), shape, strict=True)
-        )
+        rows, columns = nearest_indices(window, shape)
         whole = shape == (window.height, window.width)
         part = self._array.variable[(slice(None), *(window.toslices() if whole else (rows, columns)))]
         return part.to_numpy()[[band.number - 1 for band in bands]]

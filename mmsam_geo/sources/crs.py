@@ -4,6 +4,7 @@ A local CRS, such as a drone survey's site grid, has a unit but no place on the 
 local CRS, which is taken to share its origin.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -11,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyproj
-import rasterio
 import shapely
 from affine import Affine
 from numpy.typing import NDArray
@@ -30,10 +30,12 @@ _TWIN_OF = "In metres: "  # starts the remark in which a local CRS in metres nam
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
 
-# PostGIS and OSGeo4W set PROJ_LIB for the whole machine, to a database that rasterio's own PROJ cannot read.
+# PostGIS and OSGeo4W set these for the whole machine, to a database that the PROJ in rasterio's wheel cannot read.
+# rasterio looks them up again whenever it opens a file, so they have to go.
 if _own_database := PROJDataFinder().search_wheel():
-    with rasterio.Env():
-        set_proj_data_search_path(_own_database)
+    for _variable in ("PROJ_LIB", "PROJ_DATA"):
+        os.environ.pop(_variable, None)
+    set_proj_data_search_path(_own_database)
 
 
 def stated_crs(crs: object) -> CRS:

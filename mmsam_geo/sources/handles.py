@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,19 +15,19 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from mmsam_geo.sources.damage import Unreadable
-from mmsam_geo.sources.paths import is_url, public_name
+from mmsam_geo.sources.paths import gdal_name, is_local_file
+from mmsam_geo.sources.remote import HTTP_OPTIONS, brief, is_url, redacted
 
 MAX_IDLE = 32  # macOS allows a process 256 open files
 MIN_CACHE, MAX_CACHE = 16 * 2**20, 256 * 2**20
+_REST = 120  # seconds for which reads fail at once after a stall, rather than each wait for its own
 _WINDOW, _WINDOWS_CACHED = 1024, 6
 _MEMBER_BLOCK = re.compile(rb'BlockXSize="(\d+)" BlockYSize="(\d+)"')
 _BAD_BLOCK = re.compile(r"(.+), band \d+: IReadBlock failed")
 _GDAL_OPTIONS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or the missing end of a JPEG reads as grey
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # this shortcut reads a truncated PNG without an error
-    "GDAL_HTTP_CONNECTTIMEOUT": 30,
-    "GDAL_HTTP_MAX_RETRY": 2,
-    "GDAL_HTTP_RETRY_DELAY": 1,
+    **HTTP_OPTIONS,
 }
 
 # Such files are refused with a message. A local filter would not be thread-safe.
@@ -42,10 +43,14 @@ class Handles:
     def __init__(self) -> None:
         self._idle: list[tuple[str, DatasetReader]] = []
         self._lock = threading.Lock()
+        self._stalled_until = 0.0
 
     @contextmanager
-    def borrow(self, location: str) -> Iterator[DatasetReader]:
-        """The open file. Any failure of GDAL while it is lent becomes an `Unreadable` that names it."""
+    def borrow(self, location: str, label: str | None = None) -> Iterator[DatasetReader]:
+        """The open file. Any failure of GDAL while it is lent becomes an `Unreadable` that names it by `label`."""
+        name, began = label or redacted(location), time.monotonic()
+        if began < self._stalled_until:
+            raise Unreadable(f"{name}: its server stopped answering. Run the command again later.", name)
         # Listing a folder of thousands of tiles at each opening would take quadratic time.
         listing = "EMPTY_DIR" if is_url(location) else "TRUE"
         try:
@@ -54,11 +59,13 @@ class Handles:
                 yield dataset
                 self._keep(location, dataset)
         except (RasterioError, CPLE_BaseError) as error:
-            raise _failure(location, error) from error
+            if time.monotonic() - began >= _GDAL_OPTIONS["GDAL_HTTP_LOW_SPEED_TIME"]:
+                self._stalled_until = time.monotonic() + _REST
+            raise _failure(location, name, error) from None  # GDAL's own error quotes tokens
 
     @staticmethod
     def _open(location: str) -> DatasetReader:
-        dataset = rasterio.open(location)
+        dataset = rasterio.open(gdal_name(location))
         if dataset.count:
             wanted = min(_WINDOWS_CACHED * _decoded_bytes(dataset), MAX_CACHE)
             Handles.cache_bytes = max(Handles.cache_bytes, wanted)
@@ -91,15 +98,16 @@ def _member_block(vrt: DatasetReader) -> tuple[int, int]:
     return 1, vrt.width
 
 
-def _failure(location: str, error: BaseException) -> Unreadable:
-    name = file = public_name(location)
+def _failure(location: str, name: str, error: BaseException) -> Unreadable:
+    file = name
     while error.__cause__ is not None:
         error = error.__cause__
-        if (member := _BAD_BLOCK.match(str(error))) and not location.endswith(member[1]):  # a VRT's
+        member = _BAD_BLOCK.match(str(error))
+        if member and not (location.endswith(member[1]) or location.startswith("<")):  # a VRT's
             file = f"{name}, in {member[1].partition('?')[0]}"
-    cause = str(error).replace(location, name).strip(" .\n")
-    if is_url(location):
-        return Unreadable(f"{file}: cannot be read ({cause}). Check the address, or download the file.", file)
+    cause = brief(str(error).replace(gdal_name(location), name))
+    if not is_local_file(name):
+        return Unreadable(f"{file}: cannot be read ({cause}). Check the address, its login and the connection.", file)
     return Unreadable(
         f"{file}: cannot be read as a raster ({cause}). "
         "If it is truncated or damaged, download or export it again; if it is of another format, save it as GeoTIFF.",

@@ -9,7 +9,7 @@ import numpy as np
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.imagery import nearest_to_colours
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
-from mmsam_geo.sources.sample import sample_values
+from mmsam_geo.sources.source import sample_values
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
 MAX_BANDS = 48  # a tile of them takes 200 MB

@@ -40,11 +40,11 @@ def fill_from(values: Values, later: Values) -> None:
     """Let a later tile show through the voids of `values`, and through what may be an undeclared collar."""
     gaps = np.isnan(values)
     if len(values) >= 3 and not gaps.all():
-        gaps |= _is_blank(values) & ~_is_blank(later) & ~np.isnan(later)
+        gaps |= is_blank(values) & ~is_blank(later) & ~np.isnan(later)
     np.copyto(values, later, where=gaps)
 
 
-def _is_blank(values: Values) -> NDArray[np.bool_]:
+def is_blank(values: Values) -> NDArray[np.bool_]:
     """Pure black or white. Shadows and bright roofs are too, so such pixels are not simply void."""
     low, high = values.min(axis=0), values.max(axis=0)
     return np.any(

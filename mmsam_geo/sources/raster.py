@@ -1,7 +1,9 @@
 """One or many rasters as a single source."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import shapely
@@ -57,11 +59,19 @@ class RasterSource:
         self._pick, self._convert, self._resampling, self._notes = pick, convert, resampling, notes or {}
         probes = rasters[:: max(1, len(rasters) // 64)]
         self.resolution = min(map(_checked_resolution, probes))
-        self._outlines = shapely.STRtree([project(raster.grid.extent, self.crs).geom for raster in rasters])
+        self.outlines = np.array([project(raster.grid.extent, self.crs).geom for raster in rasters])
+        self._tree = shapely.STRtree(self.outlines)
+
+    def only(self, index: int) -> Self:
+        """The same reading of one raster alone."""
+        part = copy(self)
+        part.rasters, part.outlines = self.rasters[index : index + 1], self.outlines[index : index + 1]
+        part._tree, part.resolution = shapely.STRtree(part.outlines), ground_resolution(part.rasters[0].grid)
+        return part
 
     @cached_property
     def footprint(self) -> Geometry:
-        return Geometry(shapely.union_all(self._outlines.geometries), self.crs)
+        return Geometry(shapely.union_all(self.outlines), self.crs)
 
     def read(self, grid: GeoBox) -> Pixels:
         values = self.read_values(grid)
@@ -102,7 +112,7 @@ class RasterSource:
         assert grid.crs is not None  # nosec B101
         reach = grid.pad(int(3 * self.resolution / ground_resolution(grid)) + 3)  # the resampling kernel's
         lattices: list[Lattice] = []
-        for index in sorted(self._outlines.query(project(reach.extent, self.crs).geom)):
+        for index in sorted(self._tree.query(project(reach.extent, self.crs).geom)):
             if not any(lattice.admit(self.rasters[index]) for lattice in lattices):
                 lattices.append(Lattice(self.rasters[index]))
         return lattices

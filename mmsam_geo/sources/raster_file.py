@@ -3,50 +3,61 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-import pyproj
 from numpy.typing import NDArray
 from odc.geo import CRS
 from odc.geo.geobox import GeoBox
+from odc.geo.geom import BoundingBox
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from mmsam_geo.cache import file_stamp
 from mmsam_geo.errors import InputError
-from mmsam_geo.progress import progress
-from mmsam_geo.sources.crs import chosen_crs, split_crs
-from mmsam_geo.sources.damage import Unreadable, open_each
+from mmsam_geo.sources.damage import Unreadable
 from mmsam_geo.sources.handles import Handles
-from mmsam_geo.sources.paths import is_url, public_name
+from mmsam_geo.sources.paths import absolute, is_local_file, on_disk, size_of
+from mmsam_geo.sources.remote import redacted
 from mmsam_geo.sources.stored import Band, StoredRaster
 
 _WAVELENGTH_IN_NAME = re.compile(r"(\d+(?:\.\d+)?)\s*(?:nm|nanomet|[uµμ]m|micromet)", re.IGNORECASE)
 
 
-def open_files(locations: Sequence[str | Path], crs: CRS | None = None) -> list[StoredRaster]:
-    """Read the headers. `crs` is for files that state none."""
-    handles = Handles()
-    with progress("Opening rasters", len(locations), "files") as advance:
-
-        def open_one(location: str | Path) -> StoredRaster:
-            advance()
-            return RasterFile(str(location), crs, handles)
-
-        return open_each(open_one, locations)
+class NotGeoreferenced(InputError):
+    """A plain picture."""
 
 
 class RasterFile(StoredRaster):
-    def __init__(self, location: str, crs: CRS | None, handles: Handles) -> None:
-        self.label = public_name(location)
-        self._location = location if is_url(location) else str(Path(location).absolute())
-        self._handles = handles
-        if Path(location).is_file() and Path(location).stat().st_size == 0:
+    def __init__(
+        self,
+        location: str,
+        crs: CRS | None,
+        handles: Handles,
+        *,
+        label: str | None = None,
+        bounds: BoundingBox | None = None,
+        placed_later: bool = False,
+    ) -> None:
+        """`crs` is for a file that states none. With a `label`, `location` is GDAL's description of a service.
+
+        Only the pixels within `bounds` are read. A file that is `placed_later` needs no georeferencing.
+        """
+        self.label = label or redacted(location)
+        self._location, self._handles = location if label else absolute(location), handles
+        self._file = on_disk(self._location) if label is None and is_local_file(location) else None
+        self._is_service = label is not None
+        self._stamp = self._file and file_stamp(self._file)
+        if self._file and self._file.is_file() and self._file.stat().st_size == 0:
             raise Unreadable(f"{self.label}: the file is empty. Download or export it again.", self.label)
-        with handles.borrow(self._location) as dataset:
-            self._check(dataset)
-            self.grid = GeoBox(dataset.shape, dataset.transform, self._crs(dataset, crs))
+        with handles.borrow(self._location, label) as dataset:
+            if not placed_later:
+                self._check(dataset)
+            crs = self.chosen_crs(dataset.crs.to_wkt() if dataset.crs else None, self._location, crs)
+            self._crop = Window(0, 0, dataset.width, dataset.height)
+            if bounds:
+                self._crop = dataset.window(*bounds).round_offsets().round_lengths().intersection(self._crop)
+            self.grid = GeoBox(dataset.shape, dataset.transform, crs)[self._crop.toslices()]
             self.dtype = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
             self.bands = _bands(dataset)
             self.nodata = dataset.nodata
@@ -62,7 +73,7 @@ class RasterFile(StoredRaster):
 
     @property
     def averages(self) -> bool:
-        return self.dtype.kind == "u" and self._palette is None
+        return self.may_average and self.dtype.kind == "u" and self._palette is None
 
     def numbers(self, bands: Sequence[Band], window: Window, shape: tuple[int, int]) -> NDArray:
         if self._palette is not None:
@@ -71,25 +82,32 @@ class RasterFile(StoredRaster):
 
     def masked(self, window: Window, shape: tuple[int, int]) -> NDArray[np.bool_] | None:
         if self._has_mask:
-            with self._handles.borrow(self._location) as dataset:
-                return dataset.read_masks(1, window=window, out_shape=shape) == 0
+            with self._handles.borrow(self._location, self.label) as dataset:
+                return dataset.read_masks(1, window=self._in_file(window), out_shape=shape) == 0
         if self._palette is not None:
             return self._palette[3, self._read([1], window, shape)[0]] == 0
         return None if self._alpha is None else self.numbers([self._alpha], window, shape)[0] == 0
 
     def _read(self, numbers: list[int], window: Window, shape: tuple[int, int]) -> NDArray:
         resampling = Resampling.average if self.averages else Resampling.nearest
-        with self._handles.borrow(self._location) as dataset:
+        window = self._in_file(window)
+        if self._file and file_stamp(self._file) != self._stamp:
+            raise InputError(f"{self.label}: was changed or removed while it was in use. Open it again.")
+        with self._handles.borrow(self._location, self.label) as dataset:
             if len(set(dataset.dtypes)) > 1:  # a VRT's bands may differ in type, and rasterio reads one type at once
                 return np.stack([dataset.read(n, window=window, out_shape=shape) for n in numbers])
             return dataset.read(numbers, window=window, out_shape=(len(numbers), *shape), resampling=resampling)
+
+    def _in_file(self, window: Window) -> Window:
+        left, top = window.col_off + self._crop.col_off, window.row_off + self._crop.row_off
+        return Window(left, top, window.width, window.height)
 
     @cached_property
     def _alpha(self) -> Band | None:
         """The band tagged alpha, unless its values vary as near-infrared does."""
         band = next((band for band in self.bands if band.colour == "alpha"), None)
-        if band is None:
-            return None
+        if band is None or self._is_service:
+            return band
         rows, columns = self.grid.shape
         shape = min(rows, 32), min(columns, 32)
         windows = [
@@ -114,10 +132,10 @@ class RasterFile(StoredRaster):
                     "not terrain-corrected. Terrain-correct SAR first (SNAP's Range-Doppler Terrain Correction, or "
                     "order an RTC product); orthorectify imagery with gdalwarp."
                 )
-            raise InputError(
+            raise NotGeoreferenced(
                 f"{self.label}: has no georeferencing. Put its world file beside it, or georeference it in QGIS."
             )
-        if dataset.driver == "ENVI" and not is_url(self._location):
+        if dataset.driver == "ENVI" and self._file:
             self._check_envi_length(dataset)
 
     def _check_envi_length(self, dataset: DatasetReader) -> None:
@@ -125,26 +143,11 @@ class RasterFile(StoredRaster):
         header = dataset.tags(ns="ENVI")
         pixels = dataset.count * dataset.height * dataset.width
         expected = int(header.get("header_offset", 0)) + pixels * np.dtype(dataset.dtypes[0]).itemsize
-        size = Path(self._location).stat().st_size
+        size = size_of(self._location) or 0
         if size < expected and header.get("file_compression", "0") == "0":
             raise Unreadable(
                 f"{self.label}: is truncated ({size} of {expected} bytes). Download or export it again.", self.label
             )
-
-    def _crs(self, dataset: DatasetReader, default: CRS | None) -> CRS:
-        crs = None
-        sidecar = Path(self._location).with_suffix(".prj")
-        try:
-            if dataset.crs:
-                crs, self.vertical_unit = split_crs(dataset.crs.to_wkt())
-            elif sidecar.is_file():
-                crs, self.vertical_unit = split_crs(sidecar.read_text(encoding="utf-8-sig", errors="replace"))
-        except pyproj.exceptions.CRSError:
-            crs = None
-        crs = chosen_crs(crs, default)
-        if crs is None:
-            raise InputError(f"{self.label}: states no usable CRS. Name it with --crs, such as --crs EPSG:2154.")
-        return crs
 
 
 def _bands(dataset: DatasetReader) -> tuple[Band, ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from pathlib import Path
 
@@ -13,17 +13,21 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.crs import project
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
-from mmsam_geo.sources.sample import sample_values
-from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.source import Source, sample_values
 from mmsam_geo.sources.stored import Band, StoredRaster, Values
 
 _POLARISATION = re.compile(r"(?<![a-z])[hv]{2}(?![a-z])", re.IGNORECASE)
 _DECIBELS_PER_DECADE = {"complex": 20, "amplitude": 20, "intensity": 10}
 
 
-def open_sar(rasters: Sequence[StoredRaster], label: str, numbers: Sequence[int] | None) -> Source:
+def open_sar(
+    rasters: Sequence[StoredRaster], label: str, numbers: Sequence[int] | None, check: Callable[[RasterSource], None]
+) -> Source:
+    """`check` is called with the mosaic of each polarisation."""
     groups = _by_polarisation(rasters)
     layers = [_open_layer(group, label, numbers, name) for name, group in groups.items()]
+    for layer in layers:
+        check(layer)
     source = layers[0] if len(layers) == 1 else _Polarisations(layers)
     if len(source.bands) > 4:
         raise InputError(

@@ -2,13 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from odc.geo import CRS
 from odc.geo.geobox import GeoBox
+from pyproj.exceptions import CRSError
 from rasterio.windows import Window
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.sources.crs import chosen_crs, split_crs
+from mmsam_geo.sources.paths import is_local_file, open_binary
 
 Values = NDArray[np.float32]  # (bands, rows, columns), NaN where void
 
@@ -27,6 +35,14 @@ class Band:
     bad: bool = False  # by the file's own list
 
 
+def nearest_indices(window: Window, shape: tuple[int, int]) -> list[NDArray[np.intp]]:
+    """The rows and the columns that stand for a window when it is reduced to `shape`."""
+    return [
+        (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(np.intp)
+        for (start, stop), count in zip(window.toranges(), shape, strict=True)
+    ]
+
+
 class StoredRaster(ABC):
     """One file or array, read in its own pixels."""
 
@@ -36,6 +52,7 @@ class StoredRaster(ABC):
     bands: tuple[Band, ...]
     nodata: float | None = None
     vertical_unit: float | None = None  # metres, if the CRS states it
+    may_average = True
 
     @abstractmethod
     def numbers(self, bands: Sequence[Band], window: Window, shape: tuple[int, int]) -> NDArray:
@@ -54,6 +71,19 @@ class StoredRaster(ABC):
     def averages(self) -> bool:
         """Whether `numbers` reduces by averaging. Not where an undeclared -9999 could blend into its neighbours."""
         return False
+
+    def chosen_crs(self, wkt: str | None, location: str, given: CRS | None) -> CRS:
+        """The CRS of the file's `wkt`, else of a .prj beside it, else the `given` one. Also notes the vertical unit."""
+        crs = None
+        with suppress(OSError, CRSError):
+            if wkt is None and is_local_file(location):
+                with open_binary(Path(location.removesuffix(".gz")).with_suffix(".prj")) as (file, _):
+                    wkt = file.read().decode("utf-8-sig", errors="replace")
+            if wkt:
+                crs, self.vertical_unit = split_crs(wkt)
+        if (crs := chosen_crs(crs, given)) is None:
+            raise InputError(f"{self.label}: states no usable CRS. Name it with --crs, such as --crs EPSG:2154.")
+        return crs
 
     def read(self, bands: Sequence[Band], window: Window, shape: tuple[int, int]) -> Values:
         """Physical values; of complex numbers, the magnitude."""

@@ -14,9 +14,9 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.scene import Scene
+from mmsam_geo.sources.deliveries import open_files
 from mmsam_geo.sources.handles import MAX_CACHE, MIN_CACHE, Handles
 from mmsam_geo.sources.raster import RasterSource
-from mmsam_geo.sources.raster_file import open_files
 
 IMAGE = waves()
 INNER = np.s_[:, 4:-4, 4:-4]

@@ -1,1 +1,1 @@
-"""The parts of the point-cloud reader: headers, binning into cached cells, and filling."""
+"""The parts of the point-cloud reader: files, their place on the ground, and binning into cached cells."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mmsam_geo.cache import CacheEntry, cap_bytes, digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.progress import progress
+from mmsam_geo.sources.paths import on_disk
 from mmsam_geo.sources.points.files import read_chunks
 from mmsam_geo.sources.points.placement import Cloud
 from mmsam_geo.sources.points.spill import BLOCK, FIRST, GROUND, WATER, Block, Spill
@@ -53,14 +54,23 @@ class Binned:
 def binned(cloud: Cloud, lattice: CellLattice, size: int | None, *, intensity: bool) -> Binned:
     """The cells of `cloud`, made on first use. With no `size`, its density chooses one."""
     path = cloud.file.path
-    stamp = file_stamp(path, exact=True)
+    stamp = file_stamp(on_disk(path), exact=True)
 
     def build(folder: Path) -> None:
         _build(folder, cloud, lattice, size, intensity)
-        if file_stamp(path, exact=True) != stamp:
+        if file_stamp(on_disk(path), exact=True) != stamp:
             raise InputError(f"{path}: was changed while it was in use. Open it again.")
 
-    key = digest(_VERSION, stamp, cloud.crs.wkt, cloud.z_unit, lattice.crs.wkt, size, intensity)
+    key = digest(
+        _VERSION,
+        stamp,
+        path.absolute().relative_to(on_disk(path.absolute())),
+        cloud.crs.wkt,
+        cloud.z_unit,
+        lattice.crs.wkt,
+        size,
+        intensity,
+    )
     files = CacheEntry("lidar", key, build, cap_bytes(CAP_VARIABLE, DEFAULT_GB))
     index = files.read(lambda folder: json.loads((folder / "index.json").read_bytes()))
     windows: dict[Block, dict[str, Window]] = defaultdict(dict)

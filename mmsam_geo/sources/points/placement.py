@@ -27,20 +27,24 @@ class Cloud:
     crs: CRS
     z_unit: float
     """The metres in a unit of z."""
+    unit_is_stated: bool
 
     @property
     def extent(self) -> Geometry | None:
         return box(*self.file.bounds, self.crs) if self.file.bounds else None
 
 
-def place(files: Sequence[PointFile], crs: CRS | None, candidates: Sequence[Source]) -> list[Cloud]:
+def place(
+    files: Sequence[PointFile], crs: CRS | None, candidates: Sequence[Source], z_unit: float | None = None
+) -> list[Cloud]:
+    """`z_unit` is the metres in a unit of z, if the user stated it."""
     lost = [file for file in files if _doubt(file)]
     if lost and crs is None:
         crs = _borrowed(lost, files, candidates)
-    return [_placed(file, crs) for file in files]
+    return [_placed(file, crs, z_unit) for file in files]
 
 
-def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
+def _placed(file: PointFile, fallback: CRS | None, user_unit: float | None) -> Cloud:
     crs, z_unit = file.stated
     if fallback is not None and (_doubt(file) or chosen_crs(crs, fallback) != crs):
         crs, given_unit = split_crs(fallback.wkt)
@@ -54,7 +58,7 @@ def _placed(file: PointFile, fallback: CRS | None) -> Cloud:
         raise InputError(
             f"{file.path}: its coordinates ({x:.0f}, {y:.0f}) do not fit {crs_name(crs)}. Assign the right CRS."
         )
-    return Cloud(file, crs, z_unit or unit)
+    return Cloud(file, crs, user_unit or z_unit or unit, bool(user_unit or z_unit))
 
 
 def _are_degrees(x: float, y: float) -> bool:

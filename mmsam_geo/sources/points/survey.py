@@ -28,6 +28,7 @@ class Survey:
         small = sum(cloud.file.count for cloud in clouds) <= _FEW_POINTS
         areas = [self._area(index, exact=small or index == typical) for index in range(len(clouds))]
         self._areas = shapely.STRtree(areas)
+        self.sample_area = Geometry(areas[typical], self.metres.crs)
         # Neighbouring tiles end a point's spacing apart.
         joint = 2 * self.fine.step
         whole = shapely.union_all(shapely.buffer(areas, joint, join_style="mitre")).buffer(-joint, join_style="mitre")

@@ -7,6 +7,7 @@ shaves hills, so what only those windows remove counts as an object only when wa
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from mmsam_geo.sources.terrain.cells import Cells, Layer, Window
@@ -17,11 +18,13 @@ _CONTEXT = 256  # metres round a block
 _CELL = 2  # metres; the filter sees the lowest of each 2 by 2 metre cells
 _HEDGE, _HOUSE, _WAREHOUSE = 9, 17, 145  # widest windows, in the filter's cells
 _STEEP, _GENTLE = 0.15, 0.03  # slopes that the filter allows the ground
-_TREND = 5  # cells; the radius of the lie of the land, beyond which the brows of real slopes are shaved
+_TREND = 5  # cells over which the terrain's trend is averaged; with more, the tops of real slopes would be cut off
 _TOLERANCE = 0.4  # metres above the ground that still count as ground
 _STOREY = 2.3  # metres
 _WALL = 1.2  # metres of second difference
 _PIT = 3.0  # metres below all neighbours
+_NOISE_REACH, _COMPANY = 3, 1.0  # metres across, and up or down, within which a true point has others
+_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
 _BROAD = 1000  # cells
 
 
@@ -34,7 +37,7 @@ def filtered_ground(surface: Layer) -> Layer:
         if np.isnan(surface(window)).all():
             return window.void()
         context = window.padded(_CONTEXT)
-        return _bare_earth(surface(context))[window.within(context)].copy()
+        return _bare_earth(without_low_noise(surface(context)))[window.within(context)].copy()
 
     def samples(window: Window) -> Cells:
         cells = window.void()
@@ -45,6 +48,24 @@ def filtered_ground(surface: Layer) -> Layer:
         return cells
 
     return samples
+
+
+def without_low_noise(cells: Cells) -> Cells:
+    """Void each metre cell that lies well below the cells round it, with hardly any near its own level.
+
+    Reflections leave such points metres under the ground. True ground under trees has company at the same level.
+    """
+    padded = np.pad(cells, _NOISE_REACH, constant_values=np.nan)
+    around = sliding_window_view(padded, (2 * _NOISE_REACH + 1,) * 2)
+    adjacent = [around[..., _NOISE_REACH + row, _NOISE_REACH + column] for row, column in _SIDES]
+    company = sum((side < cells + _COMPANY).astype(np.uint8) for side in adjacent)
+    rows, columns = np.nonzero(~np.isnan(cells) & (company < len(_SIDES) - 1))
+    for _ in range(2):  # once the deepest have gone, their shallower neighbours stand alone
+        rises = around[rows, columns].reshape(len(rows), (2 * _NOISE_REACH + 1) ** 2) - cells[rows, columns, None]
+        level, above = (np.abs(rises) < _COMPANY).sum(axis=1) - 1, (rises > _PIT).sum(axis=1)
+        noise = (level < 3) & (above > 0.6 * (~np.isnan(rises)).sum(axis=1))
+        padded[rows[noise] + _NOISE_REACH, columns[noise] + _NOISE_REACH] = np.nan
+    return padded[_NOISE_REACH:-_NOISE_REACH, _NOISE_REACH:-_NOISE_REACH]
 
 
 def _bare_earth(surface: Cells) -> Cells:
@@ -74,7 +95,7 @@ def _is_ground(surface: Cells) -> NDArray[np.bool_]:
 
 
 def _is_low(ground: Cells) -> NDArray[np.bool_]:
-    """A stricter pass with the lie of the land taken out. It drops hedges and the blurred feet of walls."""
+    """A stricter pass on what is left when the terrain's trend is subtracted. It drops hedges and the blurred feet of walls."""
     rough = fill_voids(ground)
     rough = _nearest(rough, ~np.isnan(rough))
     relief = rough - box_mean(np.pad(rough, _TREND, mode="reflect", reflect_type="odd"), _TREND)

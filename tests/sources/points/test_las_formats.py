@@ -7,7 +7,7 @@ from odc.geo.geom import point
 from scipy.spatial import KDTree
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.lidar import open_lidar
+from mmsam_geo.sources.lidar import open_clouds, open_heights
 from mmsam_geo.sources.points.files import open_points, read_chunks
 from mmsam_geo.sources.points.placement import place
 
@@ -57,7 +57,7 @@ def test_custom_projection_is_read_from_geotiff_keys_alone(data, tmp_path):
 )
 def test_refusals(data, name, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
-        open_lidar([data / "formats/las" / name], "height", crs=None, candidates=[])
+        open_heights(open_clouds([data / "formats/las" / name], None))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_refusals(data, name, cause):
 def test_heights_agree_with_the_points(data, name, crs, z_unit):
     """Nine tenths of the area lie below the same height, whether by the raster or by each square's top point."""
     path = data / "formats/las" / name
-    source = open_lidar([path], "height", crs=crs, candidates=[])
+    source = open_heights(open_clouds([path], crs))
     step = source.resolution / source.crs.proj.axis_info[0].unit_conversion_factor
     grid = GeoBox.from_geopolygon(source.footprint, resolution=step)
     cloud = laspy.read(path)
@@ -99,7 +99,7 @@ def test_filter_finds_the_ground_of_a_real_hillside(data, tmp_path):
     cloud = laspy.read(path)
     cloud.classification[:] = 0
     cloud.write(tmp_path / "unclassified.las")
-    sources = [open_lidar([p], "height", crs=CRS(2154), candidates=[]) for p in (path, tmp_path / "unclassified.las")]
+    sources = [open_heights(open_clouds([p], CRS(2154))) for p in (path, tmp_path / "unclassified.las")]
     grid = GeoBox.from_geopolygon(sources[0].footprint, resolution=0.5)
     classified, filtered = (source.read(grid).values for source in sources)
     assert np.abs(filtered - classified).mean() < 0.25

@@ -15,17 +15,18 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.hyperspectral import false_colour_bands
-from mmsam_geo.sources.lidar import open_lidar
+from mmsam_geo.sources.lidar import open_clouds, open_colours, open_heights, open_multispectral
 from mmsam_geo.sources.points import binning, survey
 from mmsam_geo.sources.points.files import open_points
-from mmsam_geo.sources.points.filling import fill_gaps
 from mmsam_geo.sources.sensors import open_sources
+from mmsam_geo.sources.terrain.filling import fill_gaps
 
 CORE = np.s_[285:315, 285:315]  # the middle of the village's roof
 
 
 def lidar(*paths, product="height", crs=None, candidates=()):
-    return open_lidar(paths, product, crs=crs and CRS(crs), candidates=candidates)
+    opener = {"height": open_heights, "colour": open_colours, "mslidar": lambda clouds: open_multispectral(clouds)[0]}
+    return opener[product](open_clouds(paths, crs and CRS(crs), candidates))
 
 
 def assert_house(source, village, least_iou=0.95):

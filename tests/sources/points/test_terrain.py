@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.deliveries import open_files
 from mmsam_geo.sources.elevation import open_elevation
-from mmsam_geo.sources.raster_file import open_files
-from mmsam_geo.sources.terrain import above_ground, checked_height
+from mmsam_geo.sources.terrain import open_heights
 from mmsam_geo.sources.terrain.cells import Window
 from mmsam_geo.sources.terrain.interpolation import interpolated
 
@@ -22,8 +22,16 @@ GROUNDS = {
 }
 
 
-def elevation(path):
-    return open_elevation(open_files([path], None), path.name, None)
+def elevation(path, key="dsm"):
+    return open_elevation(open_files([path], None), path.name, None, key=key)
+
+
+def above_ground(surface, dtm):
+    return open_heights(surface, dtm, "dsm")
+
+
+def checked_height(source):
+    return open_heights(source, None, "height")
 
 
 def town(turn=0.0):
@@ -117,7 +125,7 @@ def test_elevations_given_as_height_are_taken_as_a_dsm(write_raster, caplog, gro
 
 @pytest.mark.parametrize("height", [town(), 0 * X, np.where(HOUSES > 0, HOUSES, -9999)])
 def test_heights_are_left_alone(write_raster, height):
-    source = elevation(write_raster("a.tif", height, GRID))
+    source = elevation(write_raster("a.tif", height, GRID), "height")
     assert checked_height(source) is source
 
 
@@ -125,13 +133,13 @@ def test_heights_are_left_alone(write_raster, height):
     "scene", ["beziers-north", "beziers-south", "beziers-centre", "herault-quarry", "herault-farmland"]
 )
 def test_real_heights_are_left_alone(data, scene):
-    source = elevation(data / "scenes" / scene / "height.tif")
+    source = elevation(data / "scenes" / scene / "height.tif", "height")
     assert checked_height(source) is source
 
 
 @pytest.mark.parametrize("nodata", [-9999, None])
 def test_real_heights_come_back_from_a_sloping_dsm_with_holes(data, write_raster, nodata):
-    original = elevation(data / "scenes/beziers-centre/height.tif")
+    original = elevation(data / "scenes/beziers-centre/height.tif", "height")
     grid = original.rasters[0].grid
     pixels = original.read(grid)
     height = pixels.values[0]

@@ -14,9 +14,9 @@ def fill_gaps(cells: Cells, water: NDArray[np.bool_] | None) -> Cells:
     """Give each void in a narrow gap the median of its neighbours, working inwards. Water stays void."""
     cells = cells.copy()
     void = np.isnan(cells)
-    gaps = void & ~_spread(~_spread(~void, _RADIUS), _RADIUS)
+    gaps = void & ~dilated(~dilated(~void, _RADIUS), _RADIUS)
     if water is not None:
-        gaps &= ~_spread(water, 2)
+        gaps &= ~dilated(water, 2)
     gaps[[0, -1]] = gaps[:, [0, -1]] = False
     width, flat = cells.shape[1], cells.reshape(-1)
     ring = np.array([-width - 1, -width, -width + 1, -1, 1, width - 1, width, width + 1])
@@ -58,8 +58,8 @@ def despeckle(cells: Cells) -> Cells:
     return result
 
 
-def _spread(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
-    """Dilation by a square."""
+def dilated(mask: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
+    """Dilation by a square, without the cost of importing SciPy."""
     spread = mask.copy()
     for view in spread, spread.T:
         source = view.copy(order="K")

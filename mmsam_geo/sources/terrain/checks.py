@@ -1,0 +1,122 @@
+"""What a surface really is, told from a few small windows: metres or not, elevations or heights, with ground or not."""
+
+import numpy as np
+import shapely
+from odc.geo import Geometry
+from odc.geo.geobox import GeoBox
+
+from mmsam_geo.errors import InputError
+from mmsam_geo.sources.crs import project
+from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer
+
+_WINDOWS = 9
+_SIZE = 32  # cells
+_CELL = 2.0  # metres
+_FLOOR = 3  # the percentile of a window that stands for its lowest places
+_LEVEL = 0.75  # metres from zero that still count as zero
+_FLAT = 0.05  # metres
+_LOW_ROOF = 8.0  # metres
+_SKYSCRAPER = 250.0  # metres; hardly any town has a hundredth of its area under taller buildings
+_SHEER = 2.5  # a slope that no landscape exceeds over half its area
+_OTHER_DATUM = 1.5  # metres between a surface's lowest places and its DTM
+_FOOT = 0.3048
+
+
+class Sample:
+    """Up to nine windows of 64 m, spread over `area` or else over the whole surface."""
+
+    def __init__(self, surface: Source, area: Geometry | None = None) -> None:
+        self._surface, self._area = surface, surface.footprint if area is None else area
+        self._cell = max(_CELL, surface.resolution)
+        self._grids = _sample_grids(self._area, self._cell)
+        self._windows = [_cells(surface, grid) for grid in self._grids]
+
+    def check_metres(self, key: str) -> None:
+        """Refuse values that are too tall or too rough to be metres. `key` names the source, for the remedy."""
+        windows = [cells for cells in self._windows if not np.isnan(cells).all()]
+        if not windows:
+            return
+        rises = np.concatenate([_known(cells) - np.nanpercentile(cells, _FLOOR) for cells in windows])
+        steps = np.concatenate([_known(np.abs(np.diff(cells, axis=axis))) for cells in windows for axis in (0, 1)])
+        tall = np.percentile(rises, 99) > _SKYSCRAPER * self._cell / _CELL
+        if tall or (steps.size and np.median(steps) > _SHEER * self._cell):
+            raise InputError(
+                f"{self._surface.label}: rises by {np.percentile(rises, 99):,.0f} within {_SIZE * self._cell:.0f} m, "
+                f"which is unlike metres. State its unit, as in --unit {key}=cm (or mm, ft, m). "
+                "If it is a hillshade, give the elevations that it was made from."
+            )
+
+    def ground_level(self) -> float | None:
+        """The usual level of the lowest places, or None if that is zero, as it is in heights above ground."""
+        windows = [cells for cells in self._windows if (np.abs(cells) > _FLAT).any()]  # the sea is zero in both kinds
+        floors = [np.nanpercentile(cells, _FLOOR) for cells in windows]
+        if not floors or np.mean(np.abs(floors) > _LEVEL) <= 0.5:
+            return None
+        level = float(np.median(floors))
+        filled = np.median([np.mean(~np.isnan(cells)) for cells in windows])
+        only_objects = 0 < level < _LOW_ROOF and filled < 0.7  # heights whose ground is saved as nodata
+        return None if only_objects else level
+
+    def is_raised_amid_zeros(self) -> bool:
+        """Whether nothing lies between zero and a tall roof, as in elevations with a collar of zeros."""
+        values = np.concatenate([np.empty(0), *(cells[np.abs(cells) > _FLAT] for cells in self._windows)])
+        return bool(values.size and np.percentile(np.abs(values), 15) > 2.5 * _LOW_ROOF)
+
+    def datum_gap(self, dtm: Source) -> float | None:
+        """How far the lowest places lie above `dtm`, if that is far in every window. Refuses a DTM that is none."""
+        pairs = [(top, _cells(dtm, grid)) for top, grid in zip(self._windows, self._grids, strict=True)]
+        pairs = [(top, ground) for top, ground in pairs if not np.isnan(top - ground).all()]
+        if not pairs:
+            return None
+        floors, peaks = np.array([np.nanpercentile(top - ground, [_FLOOR, 100 - _FLOOR]) for top, ground in pairs]).T
+        names = f"{self._surface.label} and {dtm.label}"
+        if floors.min() < -_OTHER_DATUM and np.abs(peaks).max() < _LEVEL:
+            raise InputError(f"{names}: the terrain lies above the surface wherever they differ. Swap --dsm and --dtm.")
+        if not (floors.min() > _OTHER_DATUM or floors.max() < -_OTHER_DATUM):
+            return None
+        levels = np.array([[np.nanpercentile(cells, _FLOOR) for cells in pair] for pair in pairs])
+        for ratio in (_FOOT, 1 / _FOOT, 0.01, 100):
+            if np.allclose(levels[:, 0], ratio * levels[:, 1], rtol=0.03):
+                raise InputError(
+                    f"{names}: the ground in one is {max(ratio, 1 / ratio):.3g} times as high as in the other, so "
+                    "their units differ. State both, as in --unit dsm=ft --unit dtm=m."
+                )
+        gap = float(np.median(floors))
+        is_canopy = 0 < gap < _LOW_ROOF and np.ptp(floors) > _OTHER_DATUM  # a forest hides the ground unevenly
+        return None if is_canopy else gap
+
+    def has_only_roofs(self, lowest: Layer, lattice: CellLattice) -> bool:
+        """Whether the data are small islands in a void. `lowest` gives them on the metre cells of `lattice`."""
+        if not self._windows or np.mean([np.isnan(cells).mean() for cells in self._windows]) < 0.2:
+            return False
+        from scipy import ndimage
+
+        middle = Geometry(project(self._area, lattice.crs).geom.point_on_surface(), lattice.crs)
+        held = ~np.isnan(lowest(lattice.window(middle).padded(200)))
+        islands, count = ndimage.label(ndimage.maximum_filter(held, 3))
+        areas = np.bincount(islands[held], minlength=count + 1)
+        return bool(np.count_nonzero(areas > 10) >= 3 and areas.max() < min(0.6 * areas.sum(), 20_000))
+
+
+def _known(cells: Cells) -> Cells:
+    return cells[~np.isnan(cells)]
+
+
+def _cells(source: Source, grid: GeoBox) -> Cells:
+    pixels = source.read(grid)
+    return np.where(pixels.valid, pixels.values[0], np.float32("nan"))
+
+
+def _sample_grids(footprint: Geometry, cell: float) -> list[GeoBox]:
+    lattice = CellLattice.near(footprint).with_cell(cell)
+    area = project(footprint, lattice.crs).geom
+    parts = shapely.get_parts(area)
+    left, bottom, right, top = area.bounds
+    steps = (np.arange(3) + 0.5) / 3
+    spread = shapely.points(*np.meshgrid(left + steps * (right - left), bottom + steps * (top - bottom))).ravel()
+    middles = shapely.point_on_surface(parts[:: -(-len(parts) // _WINDOWS)])
+    places = [*spread[shapely.contains(area, spread)], *middles][:_WINDOWS]
+    whole = lattice.window(Geometry(area, lattice.crs))
+    windows = (lattice.window(Geometry(place, lattice.crs)).padded(_SIZE // 2).overlap(whole) for place in places)
+    return [lattice.geobox(window) for window in windows if window]
