@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
-import xxhash
 from filelock import FileLock
 
 from mmsam_geo.errors import InputError
@@ -67,12 +66,19 @@ class CacheEntry:
     """A folder of the cache, which `build` fills on first use, and again if it is evicted or damaged.
 
     One process builds it, and nobody sees it half-built. Past `max_bytes`, the least recently used folders of its
-    `kind` are evicted.
+    `kind` are evicted, but none that was used in the last `spared_seconds`.
     """
 
-    def __init__(self, kind: str, key: str, build: Callable[[Path], None], max_bytes: float = math.inf) -> None:
+    def __init__(
+        self,
+        kind: str,
+        key: str,
+        build: Callable[[Path], None],
+        max_bytes: float = math.inf,
+        spared_seconds: float = IN_USE,
+    ) -> None:
         self._folder, self._build, self._max_bytes = cache_root() / kind / key, build, max_bytes
-        self._verified = False
+        self._spared_seconds, self._verified = spared_seconds, False
 
     @property
     def exists(self) -> bool:
@@ -118,7 +124,7 @@ class CacheEntry:
                 raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-        make_room(self._folder, self._max_bytes, IN_USE)
+        make_room(self._folder, self._max_bytes, self._spared_seconds)
 
     def _unwritable(self, error: OSError) -> CacheError:
         return CacheError(
@@ -132,6 +138,8 @@ def cached_folder(kind: str, key: str, build: Callable[[Path], None], most_bytes
 
 
 def _checksums(folder: Path) -> dict[str, str]:
+    import xxhash  # not at the top: training imports this module on machines that have only PyTorch
+
     sums = {}
     for path in folder.iterdir():
         if path.name != _CHECKSUMS and path.is_file():

@@ -19,6 +19,7 @@ def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Pa
 
     from mmsam_geo.outputs.drafts import protect_inputs
     from mmsam_geo.outputs.geotiff import check_geotiff, write_cog
+    from mmsam_geo.outputs.provenance import provenance
     from mmsam_geo.scene.grid import plan_grid
     from mmsam_geo.sources.crs import stated_crs
     from mmsam_geo.sources.sensors import input_files, open_sources
@@ -33,5 +34,5 @@ def rasterize(sources: dict[str, Any], scene_options: dict[str, Any], output: Pa
         raise click.ClickException(f"{source.label}: has no ground to measure heights from. Give --dtm with it.")
     resolution = scene_options["resolution"]
     grid = plan_grid([source], source, source.resolution if resolution is None else resolution)
-    write_cog(output, grid, source.bands, source.read, overwrite=overwrite)
+    write_cog(output, grid, source.bands, source.read, overwrite=overwrite, metadata=provenance(sources, scene_options))
     click.echo(f"Wrote {output}")

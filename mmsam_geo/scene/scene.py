@@ -78,6 +78,8 @@ class Scene:
         bands: Mapping[str, Sequence[int]] | None = None,
         dates: Mapping[str, DateLike] | None = None,
         align_to: str | None = None,
+        units: Mapping[str, str] | None = None,
+        extent: tuple[float, float, float, float] | None = None,
     ) -> "Scene":
         """Open the sources of one place.
 
@@ -91,11 +93,24 @@ class Scene:
                 each other, the newest decides. A photo with no date counts as the newest.
             align_to: The source that stays in place while the others move onto it. By default it is the one that
                 the prompts fit, or with no prompts a point cloud, or else the photo.
+            units: The unit of a source's heights, as in `{"dsm": "cm"}`: m, dm, cm, mm, ft or us-ft.
+            extent: West, south, east and north in degrees: the part of an XYZ or WMS service to read. By default
+                it is where the other sources lie.
         """
-        opened = open_sources(sources, None if crs is None else stated_crs(crs), bands or {})
+        opened = open_sources(
+            sources, None if crs is None else stated_crs(crs), bands or {}, units=units, extent=extent
+        )
         scene = cls(opened, resolution=resolution, align=align, align_to=align_to, dates=dates)
         scene._reopen = partial(
-            cls.open, dict(sources), crs=crs, resolution=resolution, align=align, bands=bands, dates=dates
+            cls.open,
+            dict(sources),
+            crs=crs,
+            resolution=resolution,
+            align=align,
+            bands=bands,
+            dates=dates,
+            units=units,
+            extent=extent,
         )
         return scene
 

@@ -95,7 +95,7 @@ def _is_ground(surface: Cells) -> NDArray[np.bool_]:
 
 
 def _is_low(ground: Cells) -> NDArray[np.bool_]:
-    """A stricter pass on what is left when the terrain's trend is subtracted. It drops hedges and the blurred feet of walls."""
+    """A stricter pass, with the terrain's trend subtracted. It drops hedges and the blurred feet of walls."""
     rough = fill_voids(ground)
     rough = _nearest(rough, ~np.isnan(rough))
     relief = rough - box_mean(np.pad(rough, _TREND, mode="reflect", reflect_type="odd"), _TREND)
