@@ -10,36 +10,37 @@ import mmsam_geo
 from mmsam_geo.evaluation import score_layer
 
 PROMPTS = {"exact": "boxes.gpkg", "loose": "loose_boxes.gpkg", "none": None}
-CASES = (
-    "beziers-centre:rgb+height",
-    "beziers-centre:rgb",
-    "beziers-centre:height",
-    "vegas:rgb",
-    "dordogne:rgb+lidar",
-    "dordogne:lidar",
-)
+PHOTOS = ("vegas", "atlanta", "paris", "shanghai", "khartoum")
+PAIRS = {"beziers-centre": "height", "dordogne": "lidar", "versailles": "lidar", "eugene": "lidar"}
+CASES = [
+    *(f"{scene}:rgb" for scene in PHOTOS),
+    *(f"{scene}:{sensors}" for scene, other in PAIRS.items() for sensors in ("rgb", other, f"rgb+{other}")),
+    "amsterdam:lidar",
+]
 
 
-def source(folder, sensor):
-    return next(path for name in (sensor, f"{sensor}.tif", "points.laz") if (path := folder / name).exists())
+def open_case(data, case):
+    """The folder and the sources of SCENE:SENSOR+SENSOR."""
+    name, sensors = case.split(":")
+    folder = data / "scenes" / name
+    return folder, {
+        sensor: next(path for name in (sensor, f"{sensor}.tif", "points.laz") if (path := folder / name).exists())
+        for sensor in sensors.split("+")
+    }
 
 
-def scores(found, truth):
+def scores(found, folder):
     """With prompts, how well each building is drawn and ranked; without, how well they are found."""
+    truth, area = gpd.read_file(folder / "buildings.gpkg"), folder / "area.gpkg"
+    if "building_id" not in found:
+        result = score_layer(found, truth, area=area if area.exists() else None)
+        return f"pooled IoU {result.pooled_iou:.1f}  F1 {result.object_f1:.1f}  found {len(found)} of {len(truth)}"
     result, crs = score_layer(found, truth), truth.estimate_utm_crs()
     ours, theirs = (frame.to_crs(crs).make_valid() for frame in (found, truth))
-    if "building_id" not in found:
-        false = (ours.union_all() - theirs.union_all()).area
-        return (
-            f"pooled IoU {result.pooled_iou:.1f}  F1 {result.object_f1:.1f}  "
-            f"found {len(ours)} of {len(theirs)}  false {false:.0f} m²"
-        )
-    each, score = 100 * (ours.intersection(theirs).area / ours.union(theirs).area).fillna(0), found.score.fillna(0)
-    lowest = score <= score.quantile(0.1)
+    each = (ours.intersection(theirs).area / ours.union(theirs).area).fillna(0)
     return (
-        f"IoU {result.building_iou:.1f}  vertices {found.count_coordinates().median():.0f}  "
-        f"rank correlation {score.corr(each, 'spearman'):.2f}  "
-        f"lowest tenth {each[lowest].mean():.1f}, rest {each[~lowest].mean():.1f}"
+        f"IoU {result.building_iou:.1f}  area {(ours.area / theirs.area).median():.2f} times the reference's  "
+        f"rank correlation {found.score.fillna(0).corr(each, 'spearman'):.2f}"
     )
 
 
@@ -51,17 +52,18 @@ def main():
     parser.add_argument("--prompts", nargs="+", default=list(PROMPTS), choices=PROMPTS)
     parser.add_argument("--quality", default="fast")
     parser.add_argument("--raw-outlines", action="store_true")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each result here")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for model in arguments.models:
         for case in arguments.cases:
-            name, sensors = case.split(":")
-            folder = arguments.data / "scenes" / name
-            sources = {sensor: source(folder, sensor) for sensor in sensors.split("+")}
+            folder, sources = open_case(arguments.data, case)
             options = {"model": model, "quality": arguments.quality, "raw_outlines": arguments.raw_outlines}
             for kind in arguments.prompts:
-                found = mmsam_geo.segment_tiles(sources, PROMPTS[kind] and folder / PROMPTS[kind], crs=2154, **options)
-                print(f"{model} {case} {kind}:", scores(found, gpd.read_file(folder / "buildings.gpkg")), flush=True)
+                output = arguments.keep and arguments.keep / f"{case.replace(':', '-')}-{kind}.gpkg"
+                boxes = PROMPTS[kind] and folder / PROMPTS[kind]
+                found = mmsam_geo.segment_tiles(sources, boxes, output, crs=2154, overwrite=True, **options)
+                print(f"{Path(model).name} {case} {kind}:", scores(found, folder), flush=True)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def our_areas(runtime, image, boxes):
     def outline(tile):
         (x, y), side, held = tile
         levels = runtime.run(Subgraph("encode", ("rgb",), TILE), [window(image, x, y, side, TILE)])
-        for batch in batches([Prompt(box).within(x, y, side / TILE) for box in boxes[held]], cells, False):
+        for batch in batches([Prompt(box).within(x, y, side / TILE) for box in boxes[held]], cells, find_model(None)):
             windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in levels]
             previous = np.zeros((len(batch.members), 1, 4 * batch.side, 4 * batch.side), np.float32)
             logits, _ = runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins, previous])

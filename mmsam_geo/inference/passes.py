@@ -46,7 +46,7 @@ def fuse(
         return next(iter(features.values()), []), alone
     shares = np.stack([valid[sensor] for sensor in features])[None]
     recency = np.array([[sensor in newest for sensor in features]], np.float32)
-    inputs = [shares, recency, *(level for levels in features.values() for level in levels)]
+    inputs: list[NDArray] = [shares, recency, *(level for levels in features.values() for level in levels)]
     *levels, weights = runtime.run(Subgraph("fuse", tuple(features)), inputs)
     return levels, dict(zip(features, weights[0], strict=True))
 
@@ -54,7 +54,7 @@ def fuse(
 def decode(runtime: Runtime, spec: ModelSpec, levels: Levels, prompts: Sequence[Prompt]) -> Iterator[Decoded]:
     """One for each prompt, in no particular order. Prompts are in pixels of the image that gave the `levels`."""
     cells = levels[-1].shape[-1] if prompts else 0
-    for batch in batches(prompts, cells, spec.is_sam1, runtime.decoded_together):
+    for batch in batches(prompts, cells, spec, runtime.decoded_together):
         windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in levels]
         own = [prompts[index] if spec.refines else replace(prompts[index], turned=None) for index in batch.members]
         previous = np.stack([p.hint(origin, batch.side) for p, origin in zip(own, batch.origins, strict=True)])[:, None]

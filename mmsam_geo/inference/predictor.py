@@ -223,7 +223,8 @@ def _seen_by(
     """Those of the sensors that show a building under the mask. One that the detector does not know is believed."""
     if not mask.any():
         return ()
-    columns, rows = (np.array(to_pixels @ (np.array(np.nonzero(mask))[::-1] + 0.5)) // LOGIT).astype(int)
+    centres = np.argwhere(mask) + 0.5
+    rows, columns = ((centres * to_pixels.a + [to_pixels.f, to_pixels.c]) // LOGIT).astype(int).T
 
     def shows(sensor: str) -> bool:
         if sensor not in embedding.evidence:

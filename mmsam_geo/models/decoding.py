@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.models.prompting import CELL, Prompt
+from mmsam_geo.models.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,12 @@ class Batch:
         return [level[..., y : y + side, x : x + side] for level, (x, y) in zip(maps, corners, strict=True)]
 
 
-def batches(prompts: Sequence[Prompt], cells: int, sam1: bool, most: int | None = None) -> Iterator[Batch]:
+def batches(prompts: Sequence[Prompt], cells: int, spec: ModelSpec, most: int | None = None) -> Iterator[Batch]:
     """Group the prompts. With `most`, a batch has that many members or one, so that few shapes occur."""
     groups = defaultdict(list)
     for index, prompt in enumerate(prompts):
-        column, row, side = prompt.window(cells)
-        points, labels = prompt.tokens(sam1)
+        column, row, side = prompt.window(cells, spec.min_window)
+        points, labels = prompt.tokens(spec.is_sam1)
         groups[side, len(labels)].append((index, points, labels, np.array([column, row], np.float32) * CELL))
     for (side, _), group in groups.items():
         while group:

@@ -80,11 +80,11 @@ class Prompt:
         table = np.array(rows, np.float32)
         return table[:, :2], table[:, 2].astype(np.int64)
 
-    def window(self, cells: int) -> tuple[int, int, int]:
+    def window(self, cells: int, min_side: int = 0) -> tuple[int, int, int]:
         """Column, row and side, in cells, of the square to decode, in features that are `cells` across."""
         low, high = self.extent.reshape(2, 2) / CELL
         size = float((high - low).max())
-        needed = size + 2 * max(2.0, size / 4)
+        needed = max(size + 2 * max(2.0, size / 4), min_side)
         side = min(cells, next((side for side in WINDOW_SIDES if side >= needed), cells))
         column, row = np.clip(np.round((low + high - side) / 2), 0, cells - side).astype(int)
         return int(column), int(row), side

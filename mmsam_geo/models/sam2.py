@@ -35,6 +35,9 @@ class Sam2Encoder(Encoder):
         for block in self.blocks:
             old = block.attn
             block.attn = Attention(old.qkv, old.proj, old.num_attention_heads, old.query_stride)
+        # The large model's attention windows, of 256 px, divide the 1024 px that it was trained on. So it alone has
+        # never seen a window that is part padding, and it loses over 10 points of IoU on one.
+        self.needs_whole_windows = any(block.window_size == 16 for block in self.blocks)
         self.positions, self.window_positions = hiera.pos_embed, hiera.pos_embed_window
         # Bicubic enlargement to the 256 tokens a side that SAM was trained on, as a matrix to apply along each axis.
         side = self.positions.shape[-1]
@@ -53,6 +56,13 @@ class Sam2Encoder(Encoder):
         return (tokens + positions).permute(0, 2, 3, 1)
 
     def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
+        if not self.needs_whole_windows:
+            return self._encode(image, corner)
+        rows, columns = image.shape[2:]
+        levels = self._encode(functional.pad(image, (0, -columns % 256, 0, -rows % 256)), (0, 0))
+        return [level[..., : rows // step, : columns // step] for level, step in zip(levels, (4, 8, 16), strict=True)]
+
+    def _encode(self, image: Tensor, corner: Corner) -> Levels:
         tokens = self.embed(image, corner)
         stages = []
         for index, block in enumerate(self.blocks):

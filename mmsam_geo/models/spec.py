@@ -67,6 +67,11 @@ class ModelSpec:
     def is_sam1(self) -> bool:
         return self.backbone.startswith("sam-vit")
 
+    @property
+    def min_window(self) -> int:
+        """The fewest cells across that a prompt is decoded on. The large model's decoder needs far context."""
+        return 28 if self.backbone == "sam2.1-large" else 0
+
     def band_mixing(self, sensor: str, bands: Sequence[str]) -> NDArray[np.float32] | None:
         """The matrix that takes a source's bands, given by name, to those of the sensor's adapter, if it needs one."""
         adapter = self.adapters.get(sensor)

@@ -106,6 +106,7 @@ class CropDataset(Dataset[Batch]):
         self._seeds = [settings.seed, distributed.rank(), fusing]
         self._reusing = "rgb" in data.false_colour and not data.has_masks and network.device.type == "cpu"
         self._tuned, self._sam1 = network.spec.refines, network.spec.is_sam1
+        self._min_window = network.spec.min_window
         self._augmentation = GENERAL if data.general else LOCAL if data.has_masks else MASK_FREE
         # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
         in_memory = isinstance(data.train, list)
@@ -181,7 +182,7 @@ class CropDataset(Dataset[Batch]):
         cells, odds = side // CELL, np.array([view.odds for view in views])
         if not odds.any():
             return []
-        sizes = [min(size, cells) for size in WINDOWS[rng.integers(len(WINDOWS))]]
+        sizes = [min(max(size, self._min_window), cells) for size in WINDOWS[rng.integers(len(WINDOWS))]]
         totals = np.bincount([view.crop for view in views], odds)
         shares = odds / totals[[view.crop for view in views]].clip(1e-6)
         counts = rng.multinomial(PROMPTS * self._size, shares / shares.sum())

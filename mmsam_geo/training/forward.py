@@ -37,7 +37,7 @@ def decode(
 
     `images` says which image of `levels` each prompt is on.
     """
-    for batch in batches(prompts, levels[-1].shape[-1], network.spec.is_sam1, most):
+    for batch in batches(prompts, levels[-1].shape[-1], network.spec, most):
         arrays = np.broadcast_to(images, len(prompts))[batch.members], batch.points, batch.labels, batch.origins
         own, points, labels, origins = (torch.tensor(array, device=levels[0].device) for array in arrays)
         logits, scores = network.decoder(cut_windows(levels, own, origins, batch.side), points, labels, origins)
