@@ -18,7 +18,7 @@ from scipy.io import loadmat
 
 import mmsam_geo
 from mmsam_geo.evaluation import evaluate
-from mmsam_geo.evaluation.subsets import subsets
+from mmsam_geo.evaluation.layers import subsets
 from mmsam_geo.evaluation.tables import evaluate_dataset
 from mmsam_geo.frames.dataset import Dataset, Entry
 from mmsam_geo.frames.frame import Frame, labelled

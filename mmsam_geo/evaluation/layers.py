@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import geopandas as gpd
@@ -14,11 +15,9 @@ from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.evaluation.scores import Comparison, Outlines, Scores
-from mmsam_geo.evaluation.subsets import subsets
 from mmsam_geo.inference.buildings import MIN_AREA, Limits
 from mmsam_geo.inference.placing import ground_of
 from mmsam_geo.inference.predictor import Predictor
-from mmsam_geo.jobs.identity import input_files
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.run import collect_rows
 from mmsam_geo.models.spec import ModelSpec, find_model
@@ -28,6 +27,7 @@ from mmsam_geo.outputs.vectors import check_output, write_buildings
 from mmsam_geo.prompts import Layer, LayerLike, read_layer, read_polygons, read_prompts
 from mmsam_geo.prompts.layers import footprints, metric_crs, projected
 from mmsam_geo.scene import DateLike, Scene, SourceLike
+from mmsam_geo.sources.sensors import input_files
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +84,7 @@ def evaluate(
     crs: object = None,
     resolution: float | None = None,
     bands: Mapping[str, Sequence[int]] | None = None,
+    units: Mapping[str, str] | None = None,
     dates: Mapping[str, DateLike] | None = None,
     align: bool = True,
     align_to: str | None = None,
@@ -107,6 +108,7 @@ def evaluate(
         crs: The CRS of inputs that state none.
         resolution: Metres per pixel to work at.
         bands: The bands to read from a source, counting from 1.
+        units: The unit of a source's heights, where its files do not state it.
         dates: When each source was flown.
         align: Whether to estimate and undo the shifts between sensors.
         align_to: The source that stays in place.
@@ -117,7 +119,7 @@ def evaluate(
     """
     layers = {"reference": reference, "boxes": boxes, "area": area}
     _check_errors(errors, overwrite, sources, layers)
-    options: dict[str, Any] = {"crs": crs, "resolution": resolution, "bands": bands, "dates": dates}
+    options: dict[str, Any] = {"crs": crs, "resolution": resolution, "bands": bands, "units": units, "dates": dates}
     options |= {"align": align, "align_to": align_to}
     spec, scene = find_model(model), Scene.open(sources, **options)
     truth = _Reference(reference, area, key, crs, scene)
@@ -139,6 +141,11 @@ def evaluate(
         rows = [truth.errors(comparison).assign(sensors=name) for name, comparison in comparisons.items()]
         write_buildings(rows, errors, overwrite, metadata=metadata)
     return {name: comparison.scores() for name, comparison in comparisons.items()}
+
+
+def subsets(sensors: Collection[str]) -> list[tuple[str, ...]]:
+    """Each sensor alone, then each pair, and so on."""
+    return [subset for size in range(1, len(sensors) + 1) for subset in combinations(sensors, size)]
 
 
 def _check_errors(
@@ -212,7 +219,8 @@ class _Reference:
         """What lies in the area, or None."""
         if self._area is None:
             return shapes
-        cut = np.where(shapely.intersects(self._area, shapes), shapes, None)
+        cut = shapes.copy()
+        cut[~shapely.intersects(self._area, shapes)] = None
         crossing = ~shapely.is_missing(cut) & ~shapely.covers(self._area, shapes)
         cut[crossing] = footprints(shapely.intersection(shapes[crossing], self._area))
         return cut
@@ -242,4 +250,6 @@ class _Reference:
 
 def _area_on(shapes: NDArray[np.object_], others: NDArray[np.object_]) -> NDArray[np.float64]:
     shape, other = shapely.STRtree(others).query(shapes, "intersects")
-    return np.bincount(shape, shapely.area(shapely.intersection(shapes[shape], others[other])), len(shapes))
+    return np.bincount(shape, shapely.area(shapely.intersection(shapes[shape], others[other])), len(shapes)).astype(
+        float
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.evaluation.subsets import subsets
+from mmsam_geo.evaluation.layers import subsets
 from mmsam_geo.frames.dataset import Dataset
 from mmsam_geo.frames.frame import SIDE, UNLABELLED, Frame, Truth
 from mmsam_geo.images.masks import STOCK_MODEL, Found, Masker

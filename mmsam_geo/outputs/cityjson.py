@@ -34,9 +34,11 @@ def write_cityjson(staged: Staged, draft: Path, metadata: Mapping[str, str]) -> 
             shapes = projected(gpd.GeoSeries(footprints(rows.shapes), crs=staged.crs), crs, "The result").to_numpy()
             for number, attributes, shape in zip(rows.numbers, rows.attributes, _snapped(shapes), strict=True):
                 ground, height = attributes.get("ground_m") if on_ground else 0, attributes.get("height_m") or 0
-                unplaced += bool(shape) and ground is None
-                parts = shapely.get_parts(shape) if shape and ground is not None else []
-                solids = [_block(part, ground / unit, height / unit, vertices) for part in parts]
+                solids = []
+                if shape and ground is None:
+                    unplaced += 1
+                elif shape and ground is not None:
+                    solids = [_block(part, ground / unit, height / unit, vertices) for part in shapely.get_parts(shape)]
                 for name, item in _objects(f"building-{number}", attributes, solids):
                     file.write(f"{separator}{_json(name)}:{_json(item)}")
                     separator = ",\n"

@@ -126,7 +126,7 @@ def _draft(
                     written[window] = _filled(values[-1])
             windows = set(written)
             while max(grid.shape) > TILE:
-                grid = GeoBox([-(-side // 2) for side in grid.shape.yx], grid.affine @ Affine.scale(2), grid.crs)
+                grid = GeoBox(((grid.height + 1) // 2, (grid.width + 1) // 2), grid.affine @ Affine.scale(2), grid.crs)
                 levels.append(folder / f"{len(levels)}.tif")
                 windows = _halve(levels[-2], levels[-1], grid, windows)
             # Measurements are noisy, so a higher level of compression gains little on them.

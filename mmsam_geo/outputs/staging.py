@@ -22,11 +22,13 @@ import shapely
 from numpy.typing import NDArray
 from pyproj import CRS
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.attributes import PREFIX, field_type, field_values, safe_names
 from mmsam_geo.outputs.drafts import LAYER
 from mmsam_geo.prompts.schema import FID, Schema, quoted, wkb_of
 
 GEOJSON = (".geojson", ".json")
+SHAPEFILE_TEXT = 254
 INDEX = f"rtree_{LAYER}_geom"
 CURVES = {8: "CIRCULARSTRING", 9: "COMPOUNDCURVE", 10: "CURVEPOLYGON", 11: "MULTICURVE", 12: "MULTISURFACE"}
 """By their number in WKB. A GeoPackage lists those that it holds as extensions."""
@@ -188,6 +190,8 @@ class _Table:
         keys, shapes = self._keys(chunk), chunk.geometry.to_numpy()
         columns = (column for _, column in self._attributes(chunk).items())
         fields = [field_values(column, kind) for column, kind in zip(columns, self._types, strict=True)]
+        if self._layout.suffix == ".shp":
+            _check_lengths(dict(zip(self._attributes(chunk).columns, fields, strict=True)))
         envelopes = shapely.bounds(shapes)[:, [0, 2, 1, 3]]
         rows = zip(keys, self._blobs(shapes, envelopes), *fields, strict=True)
         self._database.executemany(f"INSERT INTO {LAYER} VALUES (?, ?{', ?' * len(fields)})", rows)  # nosec B608
@@ -276,6 +280,15 @@ class _Table:
     def _extend(self, table: str, column: str | None, name: str, section: str) -> None:
         row = {"table_name": table, "column_name": column, "extension_name": name}
         insert(self._database, "gpkg_extensions", row | {"definition": SPECIFICATION + section, "scope": "read-write"})
+
+
+def _check_lengths(fields: Mapping[str, list[Any]]) -> None:
+    """GDAL would cut the text. That does no harm only to our own messages, in the column `error`."""
+    for name, values in fields.items():
+        if name != "error" and any(isinstance(value, str) and len(value.encode()) > SHAPEFILE_TEXT for value in values):
+            raise InputError(
+                f"Column {name} has text over {SHAPEFILE_TEXT} bytes, which a Shapefile would cut. Write a .gpkg."
+            )
 
 
 def _filled(chunks: Iterable[gpd.GeoDataFrame]) -> Iterator[gpd.GeoDataFrame]:

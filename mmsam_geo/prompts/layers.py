@@ -115,7 +115,8 @@ def footprints(geometries: NDArray[np.object_]) -> NDArray[np.object_]:
         enclosed = _repaired(np.array([shapely.Polygon(ring.coords) for ring in rings], object))
         # A ring within a ring is a courtyard.
         shapes[row] = shapely.union_all([*faces, reduce(shapely.symmetric_difference, enclosed, shapely.Polygon())])
-    return np.where(shapely.area(shapes) > 0, shapes, None)
+    shapes[~(shapely.area(shapes) > 0)] = None
+    return shapes
 
 
 def projected(shapes: gpd.GeoSeries, to_crs: object, label: str) -> gpd.GeoSeries:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyogrio
 import pyogrio.raw
+import pyproj
 import pytest
 import shapely
 
@@ -20,6 +21,7 @@ from mmsam_geo.outputs.attributes import join_results
 from mmsam_geo.outputs.vectors import write_buildings, write_rows
 from mmsam_geo.prompts import read_layer, read_prompts
 from mmsam_geo.prompts.files import with_room_for_nulls
+from mmsam_geo.prompts.layers import metric_crs
 
 X, Y = 700_000, 6_300_000
 HOUSE = shapely.box(X, Y, X + 10, Y + 10)
@@ -209,3 +211,32 @@ def test_metadata_is_stored_with_the_layer(register, extension):
         assert pyogrio.read_info(path, layer="buildings")["layer_metadata"] == metadata
     if extension == "gpkg":
         assert len(query(path, "SELECT * FROM gpkg_metadata")) == 1
+
+
+def test_text_is_not_cut_to_fit_a_shapefile(tmp_path):
+    rows = gpd.GeoDataFrame({"note": ["é" * 127, "é" * 128]}, geometry=[HOUSE] * 2, crs=2154)
+    write_buildings(rows[:1], tmp_path / "a.shp")
+    assert gpd.read_file(tmp_path / "a.shp").note[0] == rows.note[0]
+    with pytest.raises(InputError, match="note has text over 254 bytes"):
+        write_buildings(rows, tmp_path / "b.shp")
+
+
+def test_a_site_grid_in_feet_is_kept(tmp_path):
+    feet = pyproj.CRS('LOCAL_CS["Arbitrary (ft)",UNIT["foot",0.3048]]')
+    rows = gpd.GeoDataFrame(geometry=[shapely.box(0, 0, 100, 100)], crs=feet)
+    for name in ("a.gpkg", "a.shp", "a.fgb"):
+        write_buildings(rows, tmp_path / name)
+        prompts = read_prompts(tmp_path / name, None, to_crs=metric_crs(rows.geometry), default_crs=feet, crs=32631)
+        assert prompts.shapes[0].area == pytest.approx(30.48**2)
+    for name in ("a.geojson", "a.osm"):
+        with pytest.raises(InputError, match="site grid has no place on the Earth"):
+            write_buildings(rows, tmp_path / name)
+
+
+def test_an_old_datum_is_shifted_on_the_way_in_and_out(tmp_path):
+    """PROJ's own choice from AGD66 to GDA2020 may leave out the shift, of about 200 m."""
+    rows = gpd.GeoDataFrame(geometry=[shapely.box(320_000, 5_810_000, 320_010, 5_810_010)], crs=20255)
+    write_buildings(rows, tmp_path / "a.geojson")
+    for layer in (rows, tmp_path / "a.geojson"):
+        [box] = read_prompts(layer, None, to_crs=7855, default_crs=7855).boxes
+        np.testing.assert_allclose(box[:2] - [320_000, 5_810_000], [112, 185], atol=5)
