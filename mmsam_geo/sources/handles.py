@@ -106,7 +106,7 @@ def _failure(location: str, name: str, error: BaseException) -> Unreadable:
         if member and not (location.endswith(member[1]) or location.startswith("<")):  # a VRT's
             file = f"{name}, in {member[1].partition('?')[0]}"
     cause = brief(str(error).replace(gdal_name(location), name))
-    if not is_local_file(name):
+    if not is_local_file(name) or re.search("HTTP|CURL|/vsicurl", cause):
         return Unreadable(f"{file}: cannot be read ({cause}). Check the address, its login and the connection.", file)
     return Unreadable(
         f"{file}: cannot be read as a raster ({cause}). "

@@ -1,8 +1,11 @@
 """One raster file that GDAL can read."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +56,7 @@ class RasterFile(StoredRaster):
         with handles.borrow(self._location, label) as dataset:
             if not placed_later:
                 self._check(dataset)
-            crs = self.chosen_crs(dataset.crs.to_wkt() if dataset.crs else None, self._location, crs)
+            crs = self.chosen_crs(dataset.crs.to_wkt() if dataset.crs else _zarr_crs(dataset), self._location, crs)
             self._crop = Window(0, 0, dataset.width, dataset.height)
             if bounds:
                 self._crop = dataset.window(*bounds).round_offsets().round_lengths().intersection(self._crop)
@@ -148,6 +151,19 @@ class RasterFile(StoredRaster):
             raise Unreadable(
                 f"{self.label}: is truncated ({size} of {expected} bytes). Download or export it again.", self.label
             )
+
+
+def _zarr_crs(dataset: DatasetReader) -> str | None:
+    """GDAL overlooks the CRS of a store with several bands, and the one that rioxarray writes."""
+    if dataset.driver != "Zarr" or not (store := Path(dataset.name)).is_dir():
+        return None
+    for path in (*store.glob("*/.zattrs"), *store.glob("*/zarr.json")):
+        with suppress(OSError, ValueError):
+            attributes = json.loads(path.read_bytes())
+            attributes = attributes.get("attributes", attributes)
+            if wkt := attributes.get("_CRS", {}).get("wkt") or attributes.get("crs_wkt"):
+                return str(wkt)
+    return None
 
 
 def _bands(dataset: DatasetReader) -> tuple[Band, ...]:

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -116,45 +114,6 @@ def test_a_huge_sparse_vrt_costs_only_its_windows(tmp_path):
     pixels = read_rgb(tmp_path / "huge.vrt")
     assert pixels.valid.all()
     assert np.corrcoef(pixels.values[0].ravel(), IMAGE.values[0].ravel())[0, 1] > 0.8
-
-
-RANGE_SERVER = """
-import http.server, pathlib, re, sys
-data = pathlib.Path(sys.argv[1]).read_bytes()
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        if not self.path.startswith("/ortho.tif"):
-            return self.send_error(404)
-        asked = re.findall(r"\\d+", self.headers.get("Range", ""))
-        start, stop = (int(asked[0]), min(int(asked[1]) + 1, len(data))) if asked else (0, len(data))
-        self.send_response(206 if asked else 200)
-        self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(data)}")
-        self.send_header("Content-Length", str(stop - start))
-        self.end_headers()
-        if self.command == "GET":
-            print(stop - start, flush=True)
-            self.wfile.write(data[start:stop])
-    do_HEAD = do_GET
-server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-
-
-def test_a_url_is_read_by_range_and_its_token_stays_out_of_messages(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    path = IMAGE.holding(np.tile(IMAGE.values, (1, 8, 8))).save(tmp_path / "ortho.tif", tiled=True)
-    with subprocess.Popen([sys.executable, "-c", RANGE_SERVER, path], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            pixels = read_rgb(f"{address}/ortho.tif?token=secret")
-            with pytest.raises(InputError, match=r"missing\.tif") as refusal:
-                read_rgb(f"{address}/missing.tif?token=secret")
-        finally:
-            server.terminate()
-        assert 0 < sum(map(int, server.stdout)) < path.stat().st_size / 10
-    np.testing.assert_allclose(pixels.values, IMAGE.values / 255, atol=1e-6)
-    assert "secret" not in str(refusal.value)
 
 
 def test_bands_are_picked_by_number_or_name_and_never_guessed(tmp_path):

@@ -58,13 +58,14 @@ def open_heights(source: Elevation, dtm: Source | None, key: str) -> Source:
 
 def chosen_ground(surface: Source, sample: Sample, own: Ground, dtm: Source | None) -> Ground:
     """The DTM where it has data and suits the surface, and elsewhere the surface's `own` ground."""
+    only_roofs = own.lowest is not None and sample.has_only_roofs(own.lowest, own.lattice)
     if dtm is not None:
         _check_overlap(dtm, surface, own.lattice.crs)
-        if not (gap := sample.datum_gap(dtm)):
+        if only_roofs or not (gap := sample.datum_gap(dtm)):
             return _given_ground(dtm, surface, own)
         message = "%s: its ground lies %+.0f m from %s, so their vertical datums differ. The DTM is left out."
         logger.warning(message, surface.label, gap, dtm.label)
-    if own.lowest is not None and sample.has_only_roofs(own.lowest, own.lattice):
+    if only_roofs and own.lowest:
         message = (
             "%s: holds only separate patches, such as roofs, and no ground. Buildings get no height without --dtm."
         )

@@ -69,7 +69,8 @@ class Sample:
         pairs = [(top, ground) for top, ground in pairs if not np.isnan(top - ground).all()]
         if not pairs:
             return None
-        floors, peaks = np.array([np.nanpercentile(top - ground, [_FLOOR, 100 - _FLOOR]) for top, ground in pairs]).T
+        ranks = [_FLOOR, 4 * _FLOOR, 100 - _FLOOR]
+        floors, lows, peaks = np.array([np.nanpercentile(top - ground, ranks) for top, ground in pairs]).T
         names = f"{self._surface.label} and {dtm.label}"
         if floors.min() < -_OTHER_DATUM and np.abs(peaks).max() < _LEVEL:
             raise InputError(f"{names}: the terrain lies above the surface wherever they differ. Swap --dsm and --dtm.")
@@ -83,8 +84,8 @@ class Sample:
                     "their units differ. State both, as in --unit dsm=ft --unit dtm=m."
                 )
         gap = float(np.median(floors))
-        is_canopy = 0 < gap < _LOW_ROOF and np.ptp(floors) > _OTHER_DATUM  # a forest hides the ground unevenly
-        return None if is_canopy else gap
+        is_even = np.ptp(floors) < _OTHER_DATUM and np.median(lows - floors) < 0.3  # as no forest's canopy is
+        return gap if is_even or not 0 < gap < _LOW_ROOF else None
 
     def has_only_roofs(self, lowest: Layer, lattice: CellLattice) -> bool:
         """Whether the data are small islands in a void. `lowest` gives them on the metre cells of `lattice`."""

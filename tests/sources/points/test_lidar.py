@@ -225,6 +225,14 @@ def test_the_cache_is_capped_and_a_running_job_remakes_what_it_lost(village, cac
     np.testing.assert_array_equal(running.read(village.grid).values, before)
 
 
+def test_damaged_cells_in_the_cache_are_made_again(village, cache):
+    path = village.write("a.las", village.points(4))
+    before = lidar(path).read(village.grid).values
+    for layer in cache.glob("lidar/*/*top.npy"):
+        np.save(layer, np.zeros_like(np.load(layer)))
+    np.testing.assert_array_equal(lidar(path).read(village.grid).values, before)
+
+
 def test_cells_are_never_those_of_another_version_of_the_file(village, cache):
     points = village.points(4)
     path = village.write("a.las", points)
