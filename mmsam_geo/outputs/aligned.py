@@ -1,11 +1,9 @@
 """A co-registered scene on disk: the stack of its bands, the shifts, and a picture of before and after."""
 
 import csv
-import json
 import logging
 from collections.abc import Iterable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +14,11 @@ from PIL import Image
 from mmsam_geo.outputs.drafts import check_file, draft_folder, protect_inputs, put_in_place, reporting, resolved
 from mmsam_geo.outputs.geotiff import check_geotiff, write_cog
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
+from mmsam_geo.outputs.provenance import provenance
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.alignment import Shift
-from mmsam_geo.sources.ground import LONLAT
+from mmsam_geo.sources.crs import LONLAT, is_local, to_crs
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,9 @@ def write_aligned(scene: Scene, path: Path, overwrite: bool) -> tuple[Path, Path
     stack, table, picture = _targets(path)
     shifts = {sensor: _surveyed(scene, sensor) for sensor in scene.sensors if sensor != scene.anchor}
     bands = [f"{sensor}: {band}" for sensor, source in scene.sources.items() for band in source.bands]
-    metadata = {"mmsam_geo_version": version("mmsam-geo"), "mmsam_geo_scene": json.dumps(scene.provenance())}
+    metadata = provenance(
+        {sensor: source.label for sensor, source in scene.sources.items()}, {"resolution": scene.resolution}, scene
+    )
     write_cog(stack, scene.grid, bands, partial(_read_stack, scene), overwrite=overwrite, metadata=metadata)
     _write_table(table, shifts, overwrite)
     panels = {caption: panel for sensor in shifts for caption, panel in _panels(scene, sensor, shifts[sensor]).items()}
@@ -82,7 +83,9 @@ def _write_table(path: Path, shifts: dict[str, Shifts], overwrite: bool) -> None
 
 
 def _row(shift: Shift, applied: bool) -> list[object]:
-    lon, lat = shift.region.extent.centroid.to_crs(LONLAT).coords[0]
+    """A site grid has no longitude and latitude, so there the region's centre is given in its metres."""
+    centre, crs = np.array([shift.region.extent.geom.centroid]), shift.region.crs
+    lon, lat = (centre if is_local(crs) else to_crs(centre, crs, LONLAT))[0].coords[0]
     found = [f"{shift.east:.2f}", f"{shift.north:.2f}"] if shift.clearest else ["", ""]
     return [f"{lon:.6f}", f"{lat:.6f}", *found, f"{shift.confidence:.1f}", "yes" if applied else "no"]
 

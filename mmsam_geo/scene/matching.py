@@ -46,17 +46,17 @@ def match(
     rival_row, rival_column = np.unravel_index(elsewhere.argmax(), total.shape)
     leads = surfaces[..., row, column] - surfaces[..., rival_row, rival_column]
     best_row, best_column = np.unravel_index(leads.argmax(), leads.shape)
-    down, right = _centre_of_peak(total, int(row), int(column))
+    down, right = centre_of_peak(total, int(row), int(column))
     return Match(
         right=right - reach,
         down=down - reach,
-        confidence=_standard_errors(leads[used]),
-        gain=_standard_errors((surfaces[..., row, column] - surfaces[..., reach, reach])[used]),
+        confidence=standard_errors(leads[used]),
+        gain=standard_errors((surfaces[..., row, column] - surfaces[..., reach, reach])[used]),
         clearest=(int((best_column + 0.5) * block), int((best_row + 0.5) * block)),
     )
 
 
-def _standard_errors(leads: NDArray[np.float32]) -> float:
+def standard_errors(leads: NDArray[np.floating]) -> float:
     """By how many standard errors the mean lies above zero."""
     return float(leads.mean() / (leads.std(ddof=1) / np.sqrt(len(leads)) + 1e-6))
 
@@ -119,7 +119,7 @@ def _correlations(reference: NDArray, other: NDArray, block: int, reach: int) ->
     return np.stack(surfaces)
 
 
-def _centre_of_peak(surface: NDArray[np.float32], row: int, column: int) -> tuple[float, float]:
+def centre_of_peak(surface: NDArray[np.float32], row: int, column: int) -> tuple[float, float]:
     """The centre of mass of the peak's cap, which depends less than its tip on how the two sets of pixels lie."""
     rows, columns = np.indices(surface.shape)
     floor = surface.max() - 0.3 * (surface.max() - np.median(surface))

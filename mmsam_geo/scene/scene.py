@@ -17,7 +17,7 @@ from mmsam_geo.scene.dates import Date, DateLike, newest_sensors, parse_date
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
 from mmsam_geo.scene.registration import Registration, centres_of, same_cloud
-from mmsam_geo.sources.ground import crs_name, project, stated_crs
+from mmsam_geo.sources.crs import crs_name, project, stated_crs
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 from mmsam_geo.sources.sensors import SourceLike, open_sources
 from mmsam_geo.sources.source import Source
