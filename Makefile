@@ -26,6 +26,10 @@ lint: .venv/installed
 graphs: .venv/installed
 	$(PYTHON) -m mmsam_geo.inference.cpu.tracing
 
+# Outside CI. Needs Debian's wine, wine64 and binutils-mingw-w64-x86-64, and micromamba.
+wine: .venv/installed
+	$(PYTHON) -m pytest .ci/test_wine.py
+
 # Needs the real scenes: see docs/model.md.
 weights: .venv/installed
 	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" mask-free

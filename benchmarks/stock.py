@@ -54,14 +54,15 @@ def samgeo():
     """segment-geospatial with ViT-B, on the weights that mmsam_geo downloads."""
     from samgeo import SamGeo
 
-    from mmsam_geo.cache import cached_folder
+    from mmsam_geo.cache import CacheEntry
     from mmsam_geo.models.sam1 import build_sam1
     from mmsam_geo.models.stock import fetch
 
     def convert(folder):
         torch.save(build_sam1(fetch("sam-vit-b"), "sam-vit-b").state_dict(), folder / "vit_b.pth")
 
-    model = SamGeo("vit_b", automatic=False, checkpoint=str(cached_folder("benchmark", "vit-b", convert) / "vit_b.pth"))
+    checkpoint = CacheEntry("benchmark", "vit-b", convert).read(lambda folder: folder / "vit_b.pth")
+    model = SamGeo("vit_b", automatic=False, checkpoint=str(checkpoint))
 
     def masks(image, boxes):
         model.predictor.set_image(image)

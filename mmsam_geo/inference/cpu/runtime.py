@@ -13,18 +13,16 @@ from typing import Any
 
 import numpy as np
 import openvino
-import xxhash
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import cached_folder, digest
-from mmsam_geo.errors import InputError
+from mmsam_geo.cache import CacheEntry, digest
 from mmsam_geo.inference.cpu.compiler import Compiler, definition
 from mmsam_geo.inference.cpu.precision import pick_precision
 from mmsam_geo.inference.cpu.templates import is_shipped
 from mmsam_geo.inference.subgraphs import Interrupted, Subgraph, completed
 from mmsam_geo.models.spec import ModelSpec
 
-GRAPHS, MAX_BYTES = "graphs", 2 * 10**9
+BLOB, MAX_BYTES = "graph.blob", 2 * 10**9
 
 
 class OpenVinoRuntime:
@@ -49,14 +47,11 @@ class OpenVinoRuntime:
         def compile_all(group: list[Subgraph]) -> None:
             compiler = self._compiler()
             for part in group:
-                self.compiled_folder(part, compiler)
+                if not (entry := self._cached(part, compiler)).exists:
+                    entry.read(Path.exists)
 
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(compile_all, groups.values()))
-
-    def compiled_folder(self, part: Subgraph, compiler: Compiler | None = None) -> Path:
-        build = partial(self._compile, part, compiler or self._compiler())
-        return cached_folder(GRAPHS, digest(self.fingerprint, part), build, MAX_BYTES)
 
     def load(self, part: Subgraph) -> Any:
         if part not in self._compiled:
@@ -78,24 +73,25 @@ class OpenVinoRuntime:
         if request := self._running.pop(thread, None):
             request.cancel()
 
-    def _import(self, part: Subgraph) -> tuple[Any, Any]:
-        """The compiled graph, and the memory that holds its weights. A damaged file is made again."""
-        for _ in range(2):
-            folder = self.compiled_folder(part)
-            for path in folder.glob("*.blob"):
-                # An empty file cannot be mapped, and OpenVINO refuses one that was made for other instructions.
-                with suppress(ValueError, RuntimeError):
-                    return self._mapped(path, part)
-            shutil.rmtree(folder, ignore_errors=True)
-        raise InputError(
-            f"{folder}: damaged, and cannot be replaced. Delete it, or set MMSAM_GEO_CACHE to another folder."
-        )
+    def _cached(self, part: Subgraph, compiler: Compiler) -> CacheEntry:
+        def build(folder: Path) -> None:
+            compiled = self._core.compile_model(compiler.graph(part), "CPU", self._settings(part))
+            (folder / BLOB).write_bytes(compiled.export_model().getbuffer())
 
-    def _mapped(self, path: Path, part: Subgraph) -> tuple[Any, Any]:
-        with path.open("rb") as file:
+        return CacheEntry("graphs", digest(self.fingerprint, part), build, MAX_BYTES)
+
+    def _import(self, part: Subgraph) -> tuple[Any, Any]:
+        entry, load = self._cached(part, self._compiler()), partial(self._mapped, part)
+        # OpenVINO refuses a graph that was made for other instructions, as on a shared disk. It is made again.
+        with suppress(RuntimeError):
+            return entry.read(load)
+        entry.read(shutil.rmtree)
+        return entry.read(load)
+
+    def _mapped(self, part: Subgraph, folder: Path) -> tuple[Any, Any]:
+        """The compiled graph, and the memory that holds its weights."""
+        with (folder / BLOB).open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        if xxhash.xxh3_64_hexdigest(content) != path.stem:
-            raise ValueError(f"{path}: damaged")
         blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
         compiled = self._core.import_model(blob, "CPU", self._settings(part))
         if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
@@ -107,8 +103,3 @@ class OpenVinoRuntime:
         precision = "bf16" if self._precision.bfloat16 and part.kind != "decode" else "f32"
         threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
         return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
-
-    def _compile(self, part: Subgraph, compiler: Compiler, folder: Path) -> None:
-        compiled = self._core.compile_model(compiler.graph(part), "CPU", self._settings(part))
-        content = compiled.export_model().getbuffer()
-        (folder / f"{xxhash.xxh3_64_hexdigest(content)}.blob").write_bytes(content)
