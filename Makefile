@@ -1,7 +1,8 @@
 BASE_PYTHON ?= python3
 PYTHON := .venv/bin/python
 
-# Arguments for pytest. Each of its processes runs whole files, so that their fixtures are built once.
+# Arguments for pytest. Each of its processes runs whole files, so that their fixtures are built once,
+# and torch on one thread, since its idle threads would spin on the other's core.
 TESTS ?= --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-quick lint graphs weights wine
@@ -10,10 +11,10 @@ demo: .venv/core-installed
 	$(PYTHON) -m mmsam_geo demo --overwrite
 
 test: .venv/installed
-	$(PYTHON) -m pytest $(TESTS)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest $(TESTS)
 
 test-quick: .venv/installed
-	$(PYTHON) -m pytest $(TESTS) -m "not slow"
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest $(TESTS) -m "not slow"
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -1,10 +1,9 @@
-"""The contract between the engine and whatever runs the network."""
+"""The contract between the predictor and whatever runs the network."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 
@@ -21,16 +20,6 @@ class Subgraph:
     kind: Literal["encode", "fuse", "decode", "detect"]
     sensors: tuple[str, ...] = ()
     size: int = 0
-
-
-def completed(part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
-    """The inputs, with zeros for `newest` and `previous` where they were left out."""
-    if part.kind == "fuse" and inputs[1].ndim != 2:
-        return [inputs[0], np.zeros(inputs[0].shape[:2], np.float32), *inputs[1:]]
-    if part.kind == "decode" and inputs[-1].ndim == 2:
-        batch, _, rows, columns = inputs[-4].shape
-        return [*inputs, np.zeros((batch, 1, 4 * rows, 4 * columns), np.float32)]
-    return list(inputs)
 
 
 class Interrupted(Exception):

@@ -18,7 +18,7 @@ from torch import Tensor
 from mmsam_geo.cache import digest
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.graphs import run_subgraph
-from mmsam_geo.inference.subgraphs import Subgraph, completed
+from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.devices import is_out_of_memory, mixed_precision
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import ModelSpec
@@ -53,7 +53,7 @@ class TorchRuntime:
         return self._network
 
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
-        run = _Run(completed(part, inputs), Future())
+        run = _Run(inputs, Future())
         queue = self._waiting[part, *(array.shape[1:] for array in run.inputs)]
         queue.append(run)
         self._owner.submit(self._serve, part, queue)

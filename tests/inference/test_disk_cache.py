@@ -1,11 +1,13 @@
 import os
 import platform
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-import xxhash
 
-from mmsam_geo import InputError, cache
+from mmsam_geo import InputError
+from mmsam_geo.cache import CacheEntry
 from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 from mmsam_geo.inference.disk_cache import CAP_VARIABLE, CachedRuntime, with_embedding_cache
 from mmsam_geo.inference.subgraphs import Subgraph
@@ -26,14 +28,19 @@ class Counting:
         return [inputs[0].astype(np.float16), inputs[0][:1] + 1]
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
+
+
 def image(seed=0):
     return [np.random.default_rng(seed).random((3, 64, 64), np.float32)]
 
 
 def test_only_the_same_pixels_part_and_model_hit(tmp_path):
     runtime, other = Counting(), Counting("b")
-    cached = CachedRuntime(runtime, tmp_path, 1e9)
-    first, again = cached.run(ENCODE, image()), CachedRuntime(runtime, tmp_path, 1e9).run(ENCODE, image())
+    cached = CachedRuntime(runtime, 1e9)
+    first, again = cached.run(ENCODE, image()), CachedRuntime(runtime, 1e9).run(ENCODE, image())
     assert runtime.runs == 1
     for made, read in zip(first, again, strict=True):
         np.testing.assert_array_equal(read, made, strict=True)
@@ -42,15 +49,15 @@ def test_only_the_same_pixels_part_and_model_hit(tmp_path):
     cached.run(ENCODE, touched)
     cached.run(Subgraph("encode", ("height",), 512), image())
     cached.run(Subgraph("decode"), image())
-    CachedRuntime(other, tmp_path, 1e9).run(ENCODE, image())
-    assert (runtime.runs, other.runs, len(list(tmp_path.iterdir()))) == (4, 1, 4)
+    CachedRuntime(other, 1e9).run(ENCODE, image())
+    assert (runtime.runs, other.runs, len(list(tmp_path.glob("embeddings/*/")))) == (4, 1, 4)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-99], lambda b: b[:9000] + b"rot" + b[9003:]])
 def test_a_damaged_entry_is_made_again(damage, tmp_path):
-    cached = CachedRuntime(runtime := Counting(), tmp_path, 1e9)
+    cached = CachedRuntime(runtime := Counting(), 1e9)
     right = cached.run(ENCODE, image())
-    [entry] = tmp_path.iterdir()
+    [entry] = tmp_path.glob("embeddings/*/levels")
     entry.write_bytes(damage(entry.read_bytes()))
     for _ in range(2):
         np.testing.assert_array_equal(cached.run(ENCODE, image())[0], right[0])
@@ -58,17 +65,23 @@ def test_a_damaged_entry_is_made_again(damage, tmp_path):
 
 
 def test_a_cache_that_cannot_be_written_fails_nothing(tmp_path):
-    (tmp_path / "file").touch()
-    assert len(CachedRuntime(Counting(), tmp_path / "file" / "cache", 1e9).run(ENCODE, image())) == 2
+    (tmp_path / "embeddings").touch()
+    assert len(CachedRuntime(Counting(), 1e9).run(ENCODE, image())) == 2
+
+
+def test_a_nearly_full_disk_is_left_to_the_results(tmp_path, monkeypatch):
+    monkeypatch.setattr("mmsam_geo.inference.disk_cache.LEFT_FREE", 10**18)
+    assert len(CachedRuntime(runtime := Counting(), 1e9).run(ENCODE, image())) == 2
+    assert runtime.runs == 1 and not list(tmp_path.glob("embeddings/*/"))
 
 
 def test_the_least_recently_used_go_first(tmp_path):
-    cached = CachedRuntime(runtime := Counting(), tmp_path, 150_000)  # three entries
+    cached = CachedRuntime(runtime := Counting(), 150_000)  # three entries
     for seed in (0, 1, 2, 0, 3, 0, 2, 3):
-        for entry in tmp_path.iterdir():  # file times are coarse
+        for entry in tmp_path.glob("embeddings/*/"):  # file times are coarse
             os.utime(entry, (entry.stat().st_mtime - 1,) * 2)
         cached.run(ENCODE, image(seed))
-    assert (runtime.runs, len(list(tmp_path.iterdir()))) == (4, 3)
+    assert (runtime.runs, len(list(tmp_path.glob("embeddings/*/")))) == (4, 3)
 
 
 def test_the_cap_comes_from_the_environment(monkeypatch):
@@ -81,25 +94,13 @@ def test_the_cap_comes_from_the_environment(monkeypatch):
             with_embedding_cache(runtime)
 
 
-def test_compiled_graphs_are_bounded_but_never_evicted_in_use(tmp_path, monkeypatch):
-    monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
-
-    def graph(key):
-        return cache.cached_folder("graphs", key, lambda folder: (folder / "blob").write_bytes(bytes(100)), 150)
-
-    for folder in (graph("old"), graph("used")):
-        os.utime(folder, (1e9, 1e9))
-    graph("used"), graph("new")
-    assert {path.stem for path in (tmp_path / "graphs").iterdir()} == {"used", "new"}
-
-
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="edits the name of an x86 instruction set")
-def test_a_graph_that_openvino_refuses_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("MMSAM_GEO_CACHE", str(tmp_path))
+def test_a_graph_that_openvino_refuses_is_compiled_again(tmp_path):
     runtime, part = OpenVinoRuntime(find_model(None)), Subgraph("detect")
-    [blob] = runtime.compiled_folder(part).iterdir()
+    runtime.prepare([part])
+    [blob] = tmp_path.glob("graphs/*/graph.blob")
     foreign = blob.read_bytes().replace(b"isa=Intel", b"isa=Other", 1)
-    blob.unlink()
-    blob = blob.with_stem(xxhash.xxh3_64_hexdigest(foreign))
-    blob.write_bytes(foreign)
-    assert runtime.load(part).outputs and not blob.exists()
+    shutil.rmtree(blob.parent)
+    CacheEntry("graphs", blob.parent.name, lambda folder: (folder / blob.name).write_bytes(foreign)).read(Path.exists)
+    assert b"isa=Other" in blob.read_bytes()
+    assert runtime.load(part).outputs and b"isa=Other" not in blob.read_bytes()

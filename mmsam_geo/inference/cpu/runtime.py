@@ -19,7 +19,7 @@ from mmsam_geo.cache import CacheEntry, digest
 from mmsam_geo.inference.cpu.compiler import Compiler, definition
 from mmsam_geo.inference.cpu.precision import pick_precision
 from mmsam_geo.inference.cpu.templates import is_shipped
-from mmsam_geo.inference.subgraphs import Interrupted, Subgraph, completed
+from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.spec import ModelSpec
 
 BLOB, MAX_BYTES = "graph.blob", 2 * 10**9
@@ -63,7 +63,7 @@ class OpenVinoRuntime:
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
         try:
-            return list(request.infer(completed(part, inputs), share_inputs=True).to_tuple())
+            return list(request.infer(list(inputs), share_inputs=True).to_tuple())
         finally:
             # A cancelled request may raise, or may return half-written outputs.
             if self._running.pop(threading.get_ident(), None) is None:
