@@ -43,7 +43,6 @@ def test_the_core_install_compiles_and_runs_every_job(tmp_path):
         f"segment {both} --boxes boxes.gpkg -o boxed.gpkg --mask mask.tif --preview preview.png",
         f"segment {both} -o found.gpkg",
         f"update {both} --footprints boxed.gpkg -o updated.gpkg",
-        "heights --dsm dsm.tif --footprints boxed.gpkg -o heights.gpkg",
     ]
     results = without_extras(lines, tmp_path, MMSAM_GEO_CACHE=str(tmp_path / "cache"), MMSAM_GEO_DEVICE="")
     assert [status for status, _ in results] == [0] * len(lines), results

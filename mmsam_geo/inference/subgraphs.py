@@ -46,4 +46,4 @@ class Runtime(Protocol):
         """Safe to call from any thread."""
 
     def interrupt(self, thread: int) -> None:
-        """If that thread is in a long `run`, end it with `Interrupted`."""
+        """If that thread is encoding, end it with `Interrupted`."""

@@ -3,6 +3,9 @@ import os
 import platform
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -16,7 +19,7 @@ from mmsam_geo.inference.cpu import templates
 from mmsam_geo.inference.cpu.precision import VARIABLE, pick_precision
 from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 from mmsam_geo.inference.graphs import run_subgraph
-from mmsam_geo.inference.subgraphs import Subgraph
+from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import NORMALISATIONS, TUNINGS, WEIGHTS, AdapterSpec, ModelSpec, find_model
 
@@ -143,6 +146,22 @@ def test_weights_of_another_shape_are_named_as_damaged(tmp_path):
     )
     with pytest.raises(InputError, match=r"weights\.safetensors: damaged"):
         OpenVinoRuntime(find_model(tmp_path)).load(Subgraph("fuse", ("rgb", "height")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", [Subgraph("encode", ("rgb",), 448), Subgraph("detect")], ids=lambda part: part.kind)
+def test_only_encoding_is_interrupted_and_later_runs_are_unharmed(part):
+    runtime = OpenVinoRuntime(spec := find_model(None))
+    inputs = [np.tile(array, (8, 8)) if part.kind == "detect" else array for array in inputs_of(spec, part)]
+    expected = runtime.run(part, inputs)
+    with ThreadPoolExecutor(1) as pool:
+        thread = pool.submit(threading.get_ident).result()
+        runs = [pool.submit(runtime.run, part, inputs) for _ in range(5)]
+        while not runs[-1].done():
+            runtime.interrupt(thread)
+            time.sleep(0.001)
+    assert any(isinstance(run.exception(), Interrupted) for run in runs) == (part.kind == "encode")
+    np.testing.assert_array_equal(runtime.run(part, inputs)[-1], expected[-1])
 
 
 ENCODE = """

@@ -61,7 +61,10 @@ class OpenVinoRuntime:
         return self._compiled[part][0]
 
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
-        request = self._running[threading.get_ident()] = self.load(part).create_infer_request()
+        request = self.load(part).create_infer_request()
+        if part.kind != "encode":  # Cancelling a graph whose shapes vary leaves it with half of them changed, for good.
+            return list(request.infer(list(inputs), share_inputs=True).to_tuple())
+        self._running[threading.get_ident()] = request
         try:
             return list(request.infer(list(inputs), share_inputs=True).to_tuple())
         finally:
