@@ -1,4 +1,4 @@
-"""The core install on Windows' Python, under Wine: `make wine`. docs/install.md says what this does and does not show."""
+"""The core install on Windows' Python, under Wine: `make wine`. docs/install.md says what this shows."""
 
 import json
 import os
