@@ -8,6 +8,7 @@ from mmsam_geo.extras import require
 
 if TYPE_CHECKING:
     from mmsam_geo.batch import IncompleteError, segment_tiles
+    from mmsam_geo.heights import measure_heights
     from mmsam_geo.inference.buildings import Building
     from mmsam_geo.scene import Scene
     from mmsam_geo.segmenter import Segmenter
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Scene",
     "Segmenter",
+    "measure_heights",
     "segment_tiles",
     "train",
     "update_footprints",
@@ -28,6 +30,7 @@ __all__ = [
 _HOMES = {
     "segment_tiles": "batch",
     "IncompleteError": "batch",
+    "measure_heights": "heights",
     "Scene": "scene",
     "Building": "inference.buildings",
     "Segmenter": "segmenter",

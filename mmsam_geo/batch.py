@@ -34,6 +34,7 @@ def segment_tiles(
     crs: object = None,
     resolution: float | None = None,
     bands: Mapping[str, Sequence[int]] | None = None,
+    units: Mapping[str, str] | None = None,
     dates: Mapping[str, DateLike] | None = None,
     align: bool = True,
     align_to: str | None = None,
@@ -55,6 +56,8 @@ def segment_tiles(
         min_score: In a search, the lowest score to keep, from 0 to 1.
         corners: "auto" squares corners unless the data shows otherwise, "square" allows only right angles, and
             "free" prefers no angle.
+        split_by: A layer of parcels or lines to split joined houses along. Each piece is a row, with its parcel's
+            columns.
         raw_outlines: Whether to keep the outlines as traced, neither straightened nor settled with their neighbours.
         mask: A GeoTIFF to write, with 1 on the footprints.
         preview: A PNG to write, with the outlines over the first source.
@@ -63,6 +66,7 @@ def segment_tiles(
         crs: The CRS of inputs that state none.
         resolution: Metres per pixel to work at. By default it is chosen from the data.
         bands: The bands to read from a source, counting from 1, as in `{"rgb": [3, 2, 1]}`.
+        units: The unit of a source's heights, as in `{"dsm": "cm"}`: m, dm, cm, mm, ft or us-ft.
         dates: When each source was flown, as in `{"lidar": "2021-06"}`. Where sensors contradict each other the newest
             decides, and a photo with no date counts as the newest.
         align: Whether to estimate and undo the shifts between sensors.
@@ -95,6 +99,7 @@ def segment_tiles(
             "crs": crs,
             "resolution": resolution,
             "bands": bands,
+            "units": units,
             "dates": dates,
             "align": align,
             "align_to": align_to,

@@ -1,10 +1,11 @@
 """One prompt at a time, on a scene and a model that stay open."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ from mmsam_geo.inference.embedding_cache import AHEAD, KEPT, EmbeddingCache
 from mmsam_geo.inference.placing import place, with_shape
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper, Shaping
+from mmsam_geo.inference.subgraphs import Runtime
+from mmsam_geo.jobs.watch import Watch
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.polygons.trace import repaired
@@ -29,6 +32,10 @@ from mmsam_geo.scene import DateLike, Scene, SourceLike
 from mmsam_geo.scene.tiles import SMALL_TILE, TILE_SIZES
 from mmsam_geo.scene.tiling import STRIDE, covering_tiles, own_square, to_pixels
 from mmsam_geo.sources.crs import to_crs, transformer
+from mmsam_geo.sources.remote import is_url
+from mmsam_geo.sources.sensors import input_files
+
+logger = logging.getLogger(__name__)
 
 MAX_WEIGHT_CELLS = 2048
 
@@ -54,10 +61,12 @@ class Segmenter:
         crs: The CRS of sources that state none.
         resolution: Metres per pixel to work at. By default it is chosen from the data.
         bands: The bands to read from a source, counting from 1, as in `{"rgb": [3, 2, 1]}`.
+        units: The unit of a source's heights, as in `{"dsm": "cm"}`: m, dm, cm, mm, ft or us-ft.
         dates: When each source was flown, as in `{"lidar": "2021-06"}`. A photo with no date counts as the newest.
         align: Whether to estimate and undo the shifts between sensors.
         align_to: The source that stays in place. Name the one that the prompts are drawn on. By default it is a point
             cloud, or else the photo.
+        extent: West, south, east and north in degrees: where to work, if the only sources are XYZ or WMS services.
     """
 
     def __init__(
@@ -74,18 +83,27 @@ class Segmenter:
         crs: object = None,
         resolution: float | None = None,
         bands: Mapping[str, Sequence[int]] | None = None,
+        units: Mapping[str, str] | None = None,
         dates: Mapping[str, DateLike] | None = None,
         align: bool = True,
         align_to: str | None = None,
+        extent: tuple[float, float, float, float] | None = None,
     ) -> None:
-        spec, self._limits = find_model(model), Limits(min_area, min_height, min_score)
-        self.scene = Scene.open(
-            sources, crs=crs, resolution=resolution, bands=bands, dates=dates, align=align, align_to=align_to
+        self._spec, self._quality, self._sources = find_model(model), quality, sources
+        self._limits, self._shaping = Limits(min_area, min_height, min_score), Shaping(raw_outlines, corners)
+        self._open_scene = partial(
+            Scene.open,
+            crs=crs,
+            resolution=resolution,
+            bands=bands,
+            units=units,
+            dates=dates,
+            align=align,
+            align_to=align_to,
+            extent=extent,
         )
-        self._predictor = Predictor(self.scene, spec, quality)
-        self._shaper = Shaper(self._predictor, Shaping(raw_outlines, corners))
-        self._tiles = EmbeddingCache(self._predictor)
-        self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(spec.finds)))
+        self._open(None)
+        self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(self._spec.finds)))
         for part in self._predictor.subgraphs([SMALL_TILE], detecting=False):
             self._predictor.runtime.load(part)
 
@@ -106,6 +124,7 @@ class Segmenter:
             crs: The CRS of all these, and of the result.
             neighbours: Existing footprints. The result does not overlap them, and shares the walls where they touch.
         """
+        self._refresh()
         points = np.array(
             [(xy[0], xy[1], label) for label, group in enumerate((exclude, include)) for xy in group], float
         )
@@ -136,6 +155,7 @@ class Segmenter:
         """
         from mmsam_geo.inference.detection import Search
 
+        self._refresh()
         search = Search(self._predictor, self._covered(area, crs), self._tiles.get)
         if len(search.tiles) > KEPT:
             hectares = KEPT * own_square(self._predictor.grid, search.tiles[0]).area / 1e4
@@ -200,6 +220,20 @@ class Segmenter:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open(self, runtime: Runtime | None) -> None:
+        watch = Watch(name for names in input_files(self._sources).values() for name in names if not is_url(name))
+        self.scene = self._open_scene(self._sources)
+        self._predictor = Predictor(self.scene, self._spec, self._quality, runtime)
+        self._shaper, self._tiles = Shaper(self._predictor, self._shaping), EmbeddingCache(self._predictor)
+        self._watch = watch
+
+    def _refresh(self) -> None:
+        """Open the scene again if one of its files was replaced, since the encoded tiles show the old one."""
+        if name := self._watch.replaced():
+            logger.info("%s: has changed, so the scene is opened again.", name)
+            self.close()
+            self._open(self._predictor.runtime)
 
     def _buildings(
         self, found: Sequence[Prediction], neighbours: Iterable[shapely.Geometry], crs: object, limited: bool = False

@@ -12,7 +12,19 @@ import click
 
 from mmsam_geo.errors import InputError, refused
 
-COMMANDS = ("segment", "update", "train", "evaluate", "images", "align", "rasterize", "info", "demo", "serve")
+COMMANDS = (
+    "segment",
+    "update",
+    "train",
+    "evaluate",
+    "heights",
+    "images",
+    "align",
+    "rasterize",
+    "info",
+    "demo",
+    "serve",
+)
 
 
 class _Commands(click.Group):

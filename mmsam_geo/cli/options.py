@@ -26,6 +26,7 @@ _OPTIONS = [
     click.option(
         "--bands", multiple=True, metavar="[NAME=]1,2,3", help="Bands to read from a source, counting from 1."
     ),
+    click.option("--unit", multiple=True, metavar="NAME=cm", help="The unit of a source's heights, if it is not m."),
     click.option("--date", multiple=True, metavar="NAME=2021-06", help="When a source was flown. The newest decides."),
     click.option("--align-to", metavar="NAME", help="The source that stays in place.  [default: the one that fits]"),
     click.option("--no-align", is_flag=True, help="Trust the georeferencing: estimate no shift between sources."),
@@ -47,6 +48,7 @@ corners_option = click.option(
     show_default=True,
     help="auto squares corners unless the data shows otherwise; square allows only right angles.",
 )
+split_option = click.option("--split-by", metavar="FILE", help="Parcels or lines to split joined houses along.")
 _LIMIT_OPTIONS = [
     click.option(
         "--min-area", type=float, metavar="M2", help="The smallest building to find.  [default: 6; for update 15]"
@@ -91,6 +93,7 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "bands": dict(_bands(text, next(iter(sources))) for text in options.pop("bands")),
         }
         optional = {
+            "units": by_name(options.pop("unit"), "--unit NAME=UNIT", "dsm=cm"),
             "dates": by_name(options.pop("date"), "--date NAME=DATE", "lidar=2021-06"),
             "align_to": options.pop("align_to"),
         }

@@ -3,7 +3,14 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import LIMITS, corners_option, limit_options, model_option, quality_option, source_options
+from mmsam_geo.cli.options import (
+    LIMITS,
+    corners_option,
+    limit_options,
+    model_option,
+    quality_option,
+    source_options,
+)
 
 
 @click.command()

@@ -24,7 +24,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.models.spec import SHIPPED, find_model
 from mmsam_geo.scene import Scene, SourceLike
 from mmsam_geo.sources.damage import tolerating
-from mmsam_geo.sources.remote import is_url
+from mmsam_geo.sources.paths import absolute
 from mmsam_geo.sources.sensors import files_of
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def _recipe(request: Request, worker: Worker) -> _Recipe:
 
 def _absolute(sources: Mapping[str, SourceLike]) -> dict[str, SourceLike]:
     return {
-        key: [file if is_url(file) else os.path.abspath(file) for file in files_of(key, data)]  # noqa: PTH100
+        key: [absolute(file) for file in files_of(key, data)]
         if isinstance(data, str | os.PathLike | Sequence)
         else data
         for key, data in sources.items()

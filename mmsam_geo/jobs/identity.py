@@ -1,18 +1,11 @@
-"""The key of a job: it changes whenever a block could give another result."""
+"""What identifies a job: its key, which changes whenever a block could give another result, and its provenance."""
 
 import hashlib
-import os
 import pickle  # nosec B403
-import re
-import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from functools import cache
-from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from xml.etree import ElementTree  # nosec B405
 
 import numpy as np
 import pyproj
@@ -20,43 +13,23 @@ import rasterio
 import shapely
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import digest, file_stamp
-from mmsam_geo.errors import InputError
+from mmsam_geo.cache import digest
 from mmsam_geo.inference.placing import ShapedPrompt
 from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.plan import Plan
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.outputs.provenance import provenance
-from mmsam_geo.scene import SourceLike
-from mmsam_geo.sources.paths import ENVI_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, is_url
-from mmsam_geo.sources.sensors import files_of
+from mmsam_geo.sources.sensors import input_files, input_stamp
+
+__all__ = ["input_files", "job_key", "job_metadata", "source_version"]
 
 PACKAGE = Path(__file__).parent.parent
-SIDECARS = ("aux.xml", "aux", "ovr", "msk", "hdr", "prj", "wld", "tab", "ige", "rrd")
-WORLD_FILES = ("tfw", "tifw", "tiffw", "jgw", "jpgw", "jpegw", "pgw", "pngw", "j2w", "jp2w", "wpw", "blw", "bpw")
-SELF_CONTAINED = RASTER_SUFFIXES | POINT_SUFFIXES | {*ENVI_SUFFIXES, ".nc", ".h5", ".gpkg"}
-"""Formats whose pixels are in the file and its sidecars. Any other may refer to data elsewhere."""
-_MEMBER_TAGS = ("sourcefilename", "sourcedataset")
-_NOT_A_PATH = re.compile(r"/vsi|\w\w+:")
-
-
-class _Unknowable(Exception):
-    """An input could change without a sign."""
 
 
 @cache
 def source_version() -> str:
     return digest(*(hashlib.sha256(path.read_bytes()).digest() for path in sorted(PACKAGE.rglob("*.py"))))
-
-
-def input_files(sources: Mapping[str, SourceLike]) -> dict[str, list[str]]:
-    """By source, its files and URLs, with those that its VRTs refer to. Arrays are left out."""
-    return {
-        key: list(_with_members(files_of(key, data), set()))
-        for key, data in sources.items()
-        if isinstance(data, str | os.PathLike | Sequence)
-    }
 
 
 def job_key(
@@ -67,12 +40,9 @@ def job_key(
     failures: Sequence[ReadFailure],
 ) -> str | None:
     """None if the job cannot be told from one with other inputs. `failures` are those met in opening the scene."""
-    if files.keys() != request.sources.keys():
+    if files.keys() != request.sources.keys() or (stamp := input_stamp(files)) is None:
         return None
-    try:
-        inputs = [(key, _stamps(locations)) for key, locations in files.items()]
-    except (_Unknowable, OSError, ValueError):
-        return None
+    inputs = [(key, len(locations)) for key, locations in files.items()], stamp
     options = request.scene_options
     bands = {key: list(numbers) for key, numbers in (options.get("bands") or {}).items()}
     settings = (
@@ -121,59 +91,3 @@ def _work(plan: Plan) -> str:
             shape = prompt.shape.wkb if isinstance(prompt, ShapedPrompt) else None
             work.update(repr((row, box, prompt.clicks.tolist(), shape)).encode())
     return work.hexdigest()
-
-
-def _with_members(locations: Sequence[str], seen: set[str]) -> Iterator[str]:
-    for location in locations:
-        name = location if is_url(location) or _NOT_A_PATH.match(location) else os.path.abspath(location)  # noqa: PTH100
-        if name not in seen:
-            seen.add(name)
-            yield name
-            if name.lower().endswith(".vrt") and not is_url(name):
-                yield from _with_members(_members(Path(name)), seen)
-
-
-def _members(vrt: Path) -> list[str]:
-    """GDAL's own list leaves out the members that it cannot find, and asks the server about each remote one."""
-    try:
-        elements = [element for element in ElementTree.parse(vrt).iter() if element.tag.lower() in _MEMBER_TAGS]  # nosec B314
-    except (OSError, ElementTree.ParseError):
-        return ["unreadable:"]
-    members = []
-    for element in elements:
-        name = (element.text or "").strip().removeprefix("/vsicurl/")
-        relative = "1" in (value for key, value in element.attrib.items() if key.lower() == "relativetovrt")
-        members.append(str(vrt.resolve().parent / name) if relative and not _NOT_A_PATH.match(name) else name)
-    return members
-
-
-def _stamps(locations: Sequence[str]) -> str:
-    with ThreadPoolExecutor(8) as pool:
-        remote = list(pool.map(_remote_stamp, filter(is_url, locations)))
-    listing = cache(lambda folder: {file.name.lower(): file for file in folder.iterdir()})
-    local = []
-    for path in (Path(location) for location in locations if not is_url(location)):
-        if _NOT_A_PATH.match(str(path)) or path.suffix.lower() not in SELF_CONTAINED or path.is_dir():
-            raise _Unknowable
-        names = (f"{stem}.{end}".lower() for stem in (path.name, path.stem) for end in (*SIDECARS, *WORLD_FILES))
-        beside = listing(path.parent)
-        files = path, *(beside[name] for name in names if name in beside)
-        local.append(digest(*(file_stamp(file, exact=True) for file in files)))
-    return digest(locations, local, remote)
-
-
-def _remote_stamp(url: str) -> tuple[str | None, ...]:
-    request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})  # a signed address may not allow HEAD
-    try:
-        with urllib.request.urlopen(request, timeout=30) as response:  # nosec B310
-            tag, modified, span = (response.headers[name] for name in ("ETag", "Last-Modified", "Content-Range"))
-    except (OSError, HTTPException) as error:
-        if isinstance(error, HTTPError) and error.code in (403, 404, 410):
-            return ()
-        # Carrying on without the stamp would discard the saved work of an unfinished job.
-        raise InputError(
-            f"{url.partition('?')[0]}: the server did not answer ({error}). Run the command again."
-        ) from error
-    if not (tag or modified) or url.partition("?")[0].lower().endswith(".vrt"):
-        raise _Unknowable
-    return tag, modified, span

@@ -17,19 +17,21 @@ from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Worker, by_file, read_failures
 from mmsam_geo.jobs.cluster import Cluster, connect
-from mmsam_geo.jobs.identity import input_files, job_key, job_metadata
+from mmsam_geo.jobs.identity import job_key, job_metadata
 from mmsam_geo.jobs.journal import Journal, open_journal
 from mmsam_geo.jobs.merge import join_detections, separate_outlines
-from mmsam_geo.jobs.plan import Plan, plan_job
+from mmsam_geo.jobs.plan import Plan, plan_job, with_extent
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
 from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
+from mmsam_geo.jobs.watch import SourceReplaced, Watch
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.vectors import check_format, draft_layer
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.sources.damage import tolerating
 from mmsam_geo.sources.remote import is_url
+from mmsam_geo.sources.sensors import input_files
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ class Job:
     """The damaged files that it met."""
     spaces: dict[str, Workspace]
     """Where to draft the "output", "mask" and "preview" that were asked for."""
+    watch: Watch
 
     def metadata(self) -> dict[str, str]:
         """The provenance to write into every output."""
@@ -66,7 +69,8 @@ class Job:
             return job_metadata(self.request, self.predictor, self.plan)
 
     def publish(self) -> None:
-        """Give the drafts their names."""
+        """Give the drafts their names, unless a source was replaced meanwhile."""
+        self.watch.check(thorough=True)
         for space in self.spaces.values():
             space.publish(self.request.overwrite)
 
@@ -82,6 +86,7 @@ def open_job(
     targets, files = checked_targets(request), input_files(request.sources)
     locations = [location for names in files.values() for location in names]
     check_free(targets, locations, request.overwrite)
+    request, watch = request if predictor else with_extent(request), Watch(locations)
     spec = predictor.spec if predictor else find_model(request.model)
     with ExitStack() as stack:
         spaces = {role: stack.enter_context(workspace(target)) for role, target in targets.items()}
@@ -98,8 +103,10 @@ def open_job(
         journal = stack.enter_context(_journal(home, key, remote=any(map(is_url, locations))))
         worker = Worker(predictor, shaper, plan.task)
         runner = Cluster(client, request, worker) if client else worker
-        _run_blocks(runner, plan.blocks, journal)
-        yield Job(request, predictor, shaper, runner, plan, journal, by_file([*failures, *journal.failures()]), spaces)
+        _run_blocks(runner, plan.blocks, journal, watch)
+        yield Job(
+            request, predictor, shaper, runner, plan, journal, by_file([*failures, *journal.failures()]), spaces, watch
+        )
 
 
 def run_job(request: Request, take: Take = lambda frame: None, predictor: Predictor | None = None) -> int:
@@ -147,7 +154,7 @@ def _journal(home: Workspace | None, key: str | None, remote: bool) -> Iterator[
         try:
             yield journal
         except BaseException as error:
-            finished = isinstance(error, IncompleteError) and not remote
+            finished = isinstance(error, SourceReplaced) or (isinstance(error, IncompleteError) and not remote)
             home.keep = home.keep and not finished and bool(journal.done())
             if home.keep:
                 logger.info("The tiles done are saved. Run the same command again to do the rest.")
@@ -155,13 +162,14 @@ def _journal(home: Workspace | None, key: str | None, remote: bool) -> Iterator[
         home.keep = False
 
 
-def _run_blocks(worker: Worker | Cluster, blocks: Sequence[Block], journal: Journal) -> None:
+def _run_blocks(worker: Worker | Cluster, blocks: Sequence[Block], journal: Journal, watch: Watch) -> None:
     done = journal.done()
     if done:
         logger.info("Resuming: %d of %d tiles are done.", len(done), len(blocks))
     todo = [block for block in blocks if block.number not in done]
     with progress("Outlining", len(todo), "tiles") as advance, closing(worker.run(todo)) as results:
         for result in results:
+            watch.check()
             journal.save(result)
             advance()
 

@@ -38,7 +38,10 @@ class Table:
         self._predictor, self._pieces, self._rows, self._failures = predictor, pieces, plan.rows, failures
         self._lost_ground = shapely.STRtree([failure.ground for failure in failures])
         self._nothing: Piece = NO_PARCEL, describe(predictor, [Prediction()])[0]
-        self._parcels = pd.DataFrame() if plan.parcels is None else plan.parcels.attributes
+        own = [] if plan.rows is None else plan.rows.attributes.columns
+        taken = {str(name).lower() for name in [*own, *result_columns(predictor, []), "error", "fid", "geom"]}
+        parcels = pd.DataFrame() if plan.parcels is None else plan.parcels.attributes
+        self._parcels = parcels.rename(columns=lambda name: f"parcel_{name}" if str(name).lower() in taken else name)
         self.buildings = self._unseen = self._empty = 0
 
     def frames(self) -> Iterator[gpd.GeoDataFrame]:

@@ -38,7 +38,7 @@ def checked_targets(request: Request) -> dict[str, Path]:
     for role, target in targets.items():
         if role in SUFFIXES and target.suffix.lower() not in SUFFIXES[role]:
             raise InputError(f"{target}: is not a name for the {role}. End it in {SUFFIXES[role][0]}.")
-    protect_inputs(targets.values(), [], (request.boxes, request.points, request.area))
+    protect_inputs(targets.values(), [], (request.boxes, request.points, request.area, request.split_by))
     return targets
 
 

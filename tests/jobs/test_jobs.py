@@ -1,12 +1,15 @@
+import io
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import geopandas as gpd
 import numpy as np
@@ -16,8 +19,9 @@ import shapely
 from outskirts import APART, COMMAND, MODEL, Outskirts, assert_same, make_outskirts, write_vrt
 from PIL import Image
 from rasterio.features import rasterize
+from rasterio.vrt import WarpedVRT
 
-from mmsam_geo import InputError, Scene, segment_tiles
+from mmsam_geo import InputError, Scene, Segmenter, segment_tiles
 from mmsam_geo.batch import IncompleteError
 from mmsam_geo.inference.detection import Detection
 from mmsam_geo.inference.predictor import Prediction, Predictor
@@ -28,6 +32,7 @@ from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.targets import workspace
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.sources.raster_file import RasterFile
+from mmsam_geo.sources.sensors import input_files
 
 pytestmark = pytest.mark.slow
 COPIES = 6
@@ -170,7 +175,7 @@ def test_a_remote_file_is_known_by_its_date(own, monkeypatch):
 
         def key(name):
             request = Request({"rgb": f"http://127.0.0.1:{server.server_port}/{name}"})
-            return identity.job_key(request, identity.input_files(request.sources), predictor, Plan([]), [])
+            return identity.job_key(request, input_files(request.sources), predictor, Plan([]), [])
 
         first = key("0.tif")
         assert first == key("0.tif") is not None
@@ -178,6 +183,101 @@ def test_a_remote_file_is_known_by_its_date(own, monkeypatch):
         assert key("0.tif") not in (first, None)
         assert key("missing.tif") == key("missing.tif") != key("0.tif")
         server.shutdown()
+
+
+@pytest.mark.parametrize("when", [1, COPIES], ids=["early", "at the last tile"])
+def test_a_source_replaced_during_a_job_stops_it(when, own, output, monkeypatch):
+    save = Journal.save
+
+    def save_and_replace(journal, result):
+        save(journal, result)
+        if len(journal.done()) == when:
+            (own.tiles / "1.tif").write_bytes((own.tiles / "1.tif").read_bytes() + b"newer")
+
+    monkeypatch.setattr(Journal, "save", save_and_replace)
+    with pytest.raises(InputError, match=r"1\.tif: changed while"):
+        segment({"rgb": own.tiles}, own.boxes, output)
+    assert not list(output.parent.iterdir())
+
+
+def test_statistics_that_a_viewer_saves_do_not_stop_a_job(own, expected, monkeypatch):
+    save, sidecar = Journal.save, own.tiles / "1.tif.aux.xml"
+    sidecar.write_text("<PAMDataset></PAMDataset>")
+    monkeypatch.setattr(Journal, "save", lambda *a: (save(*a), sidecar.write_text("<PAMDataset> </PAMDataset>")))
+    assert_same(segment({"rgb": own.tiles}, own.boxes), expected)
+
+
+def test_a_segmenter_opens_a_replaced_source_again(own, monkeypatch):
+    monkeypatch.setattr("mmsam_geo.jobs.watch.PATIENCE", 0)
+    first, second = (gpd.read_file(own.boxes).query(f"copy == {copy}").geometry.iloc[0] for copy in (0, 1))
+    with Segmenter({"rgb": own.tiles / "0.tif"}, MODEL) as segmenter:
+        area = segmenter.segment(first).area_m2
+        (own.tiles / "0.tif").write_bytes((own.tiles / "1.tif").read_bytes())
+        assert segmenter.segment(second).area_m2 == pytest.approx(area, rel=0.1)
+
+
+@contextmanager
+def serving(answer):
+    """A server on this machine, which answers a path with a status and a body, and honours ranges."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            start, _, end = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
+            status, whole = answer(self.path, int(start))
+            ranged = status == 200 and "Range" in self.headers
+            body = whole[int(start) : int(end or len(whole)) + 1] if ranged else whole
+            self.send_response(206 if ranged else status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", "same")
+            if ranged:
+                self.send_header("Content-Range", f"bytes {start}-{int(start) + len(body) - 1}/{len(whole)}")
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_no_secret_or_error_page_is_stored_or_shown(shared, output, monkeypatch):
+    def answer(path, start):
+        name = path.partition("?")[0].lstrip("/")
+        if name == "2.tif" or (name == "1.tif" and start):
+            return 403, f"<html><body>Denied at the gate: {path}</body></html>".encode()
+        return (200, (shared.tiles / name).read_bytes()) if name == "0.tif" or name == "1.tif" else (404, b"")
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(answer) as host:
+        urls = [f"--rgb=http://me:hunter2@{host}/{number}.tif?token=sesame" for number in range(3)]
+        command = [*COMMAND, "segment", *urls, "--boxes", shared.boxes, "--model", MODEL, "-o", output]
+        ended = subprocess.run(command, capture_output=True)
+    assert ended.returncode == 1 and gpd.read_file(output)["error"].str.contains(f"{host}/1.tif").any()
+    stored = [file.read_bytes() for file in output.parent.rglob("*") if file.is_file()]
+    assert len(stored) > 1  # The journal is kept, as the server may recover.
+    assert not re.search(rb"hunter2|sesame|Denied at|<html", b"".join([ended.stdout, ended.stderr, *stored]))
+
+
+def test_a_web_map_is_read_under_the_prompts(shared, expected, monkeypatch):
+    def answer(path, start):
+        zoom, column, row = map(int, re.findall(r"\d+", path))
+        side, half = 2 * np.pi * 6378137 / 2**zoom, np.pi * 6378137
+        place = rasterio.Affine(side / 256, 0, column * side - half, 0, -side / 256, half - row * side)
+        grid = {"crs": 3857, "transform": place, "width": 256, "height": 256}
+        with rasterio.open(shared.tiles / "0.tif") as file, WarpedVRT(file, **grid) as tile:
+            Image.fromarray(tile.read().transpose(1, 2, 0)).save(png := io.BytesIO(), "PNG")
+        return (200, png.getvalue()) if zoom <= 19 else (404, b"")
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(answer) as host:
+        found = segment({"rgb": f"http://{host}/{{z}}/{{x}}/{{y}}.png"}, gpd.read_file(shared.boxes).query("copy == 0"))
+    ours, theirs = found.to_crs(expected.crs).union_all(), expected.query("copy == 0").union_all()
+    assert (ours & theirs).area > 0.8 * (ours | theirs).area
 
 
 def test_a_second_run_on_one_output_is_refused(shared, output, run):
