@@ -154,14 +154,13 @@ class RasterFile(StoredRaster):
 
 
 def _zarr_crs(dataset: DatasetReader) -> str | None:
-    """GDAL overlooks the CRS of a store with several bands, and the one that rioxarray writes."""
+    """The CRS as xarray keeps it, in the attributes of a variable of its own, which GDAL overlooks."""
     if dataset.driver != "Zarr" or not (store := Path(dataset.name)).is_dir():
         return None
     for path in (*store.glob("*/.zattrs"), *store.glob("*/zarr.json")):
         with suppress(OSError, ValueError):
             attributes = json.loads(path.read_bytes())
-            attributes = attributes.get("attributes", attributes)
-            if wkt := attributes.get("_CRS", {}).get("wkt") or attributes.get("crs_wkt"):
+            if wkt := attributes.get("attributes", attributes).get("crs_wkt"):
                 return str(wkt)
     return None
 

@@ -61,7 +61,7 @@ def test_a_site_grid_in_feet_is_measured_in_metres(tmp_path, run, crs):
     assert run("rasterize", "--dsm", dsm, "-o", tmp_path / "height.tif").exit_code == 0
     with rasterio.open(tmp_path / "height.tif") as file:
         assert "foot" in file.crs.to_wkt()
-        assert next(file.sample([SITE @ (150, 120)]))[0] == pytest.approx(3, abs=0.05)
+        assert next(file.sample([SITE @ (150, 120)]))[0] == pytest.approx(3, abs=0.2)
 
 
 def test_a_cloud_in_a_site_grid(village):

@@ -125,6 +125,9 @@ def test_text_that_is_no_grid_is_refused(tmp_path, text, cause):
 def test_zarr(tmp_path, key, raster, name):
     (tmp_path / "stores").mkdir()
     rasterio.shutil.copy(raster.save(tmp_path / "a.tif"), tmp_path / "stores/a.zarr", driver="Zarr")
+    if key == "rgb":  # GDAL writes no CRS for several bands; this is where rioxarray puts it
+        (tmp_path / "stores/a.zarr/spatial_ref").mkdir()
+        (tmp_path / "stores/a.zarr/spatial_ref/.zattrs").write_text(json.dumps({"crs_wkt": raster.grid.crs.wkt}))
     np.testing.assert_allclose(source(key, tmp_path / name).read(raster.grid).values, raster.values, atol=1e-3)
 
 

@@ -62,6 +62,16 @@ def test_centimetres_and_millimetres_are_refused_until_stated(heights, key, leve
     assert_houses(heights({key: unit}, **values, dtype="int32"))
 
 
+def test_roofs_tell_untagged_feet_from_metres(heights, tmp_path):
+    town = HOUSES + 14 * (np.hypot(X - 32, Y - 32) < 4)  # with a tree
+    with pytest.raises(InputError, match="suggest feet"):
+        heights(dsm=(60 + town) / 0.3048)
+    assert heights(dsm=60 + town).read(GRID).values.max() == pytest.approx(14, abs=0.3)
+    in_feet = Raster((60 + town[None]).astype("float32"), Affine(3.28, 0, 1_639_000, 0, -3.28, 1_455_000), "EPSG:2903")
+    with pytest.raises(InputError, match="suggest metres"):
+        Scene.open({"dsm": in_feet.save(tmp_path / "state plane.tif")})
+
+
 def test_a_unit_must_be_known_and_name_a_source_of_heights(heights):
     assert_houses(heights({"height": "Feet"}, dsm=(20 + HOUSES) / 0.3048))
     for units, cause in ({"dsm": "yards"}, "not a unit"), ({"dtm": "m"}, "Name one of: dsm"):

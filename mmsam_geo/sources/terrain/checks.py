@@ -2,13 +2,14 @@
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from odc.geo import Geometry
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.crs import project
+from mmsam_geo.sources.crs import project, unit_length
 from mmsam_geo.sources.source import Source
-from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer
+from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer, Window
 
 _WINDOWS = 9
 _SIZE = 32  # cells
@@ -21,6 +22,9 @@ _SKYSCRAPER = 250.0  # metres; hardly any town has a hundredth of its area under
 _SHEER = 2.5  # a slope that no landscape exceeds over half its area
 _OTHER_DATUM = 1.5  # metres between a surface's lowest places and its DTM
 _FOOT = 0.3048
+_FINE = 1.5  # metres; the coarsest pixel in which roofs are smooth patches
+_STOREY, _HOUSE = 2.4, 250  # metres high, and m²
+_ROOFS = 8  # the fewest that tell anything
 
 
 class Sample:
@@ -33,7 +37,36 @@ class Sample:
         self._windows = [_cells(surface, grid) for grid in self._grids]
 
     def check_metres(self, key: str) -> None:
-        """Refuse values that are too tall or too rough to be metres. `key` names the source, for the remedy."""
+        """Refuse values in no stated unit that are unlike metres. `key` names the source, for the remedy."""
+        self._check_relief(key)
+        if self._surface.resolution <= _FINE:
+            self._check_roofs(key)
+
+    def _check_roofs(self, key: str) -> None:
+        """Feet pass for metres, but for one thing: a town always has some roofs of one storey, and few lower."""
+        lattice = CellLattice.near(self._area)
+        cells = _cells(self._surface, lattice.geobox(self._middle(lattice, 128)))
+        if unit_length(self._surface.crs) == 1:
+            hint = "feet or decimetres" if _are_too_tall(cells) else None
+        else:  # the values were taken for feet
+            heights = _roofs(cells, _STOREY * _FOOT)[0]
+            hint = (
+                "metres, although its CRS is in feet"
+                if len(heights) >= _ROOFS and np.median(heights) < _STOREY
+                else None
+            )
+        if hint:
+            raise InputError(
+                f"{self._surface.label}: states no vertical unit, and its roofs suggest {hint}. "
+                f"State the unit, as in --unit {key}=ft or --unit {key}=m."
+            )
+
+    def _middle(self, lattice: CellLattice, reach: int) -> Window:
+        area = project(self._area, lattice.crs)
+        middle = lattice.window(Geometry(area.geom.point_on_surface(), lattice.crs)).padded(reach)
+        return middle.overlap(lattice.window(area)) or middle
+
+    def _check_relief(self, key: str) -> None:
         windows = [cells for cells in self._windows if not np.isnan(cells).all()]
         if not windows:
             return
@@ -93,11 +126,31 @@ class Sample:
             return False
         from scipy import ndimage
 
-        middle = Geometry(project(self._area, lattice.crs).geom.point_on_surface(), lattice.crs)
-        held = ~np.isnan(lowest(lattice.window(middle).padded(200)))
+        held = ~np.isnan(lowest(self._middle(lattice, 200)))
         islands, count = ndimage.label(ndimage.maximum_filter(held, 3))
         areas = np.bincount(islands[held], minlength=count + 1)
         return bool(np.count_nonzero(areas > 10) >= 3 and areas.max() < min(0.6 * areas.sum(), 20_000))
+
+
+def _are_too_tall(cells: Cells) -> bool:
+    """Whether small roofs are all high, among things far higher still. The crowns of a wood are all of a height."""
+    heights, areas, tallest = _roofs(cells, _STOREY * 0.8)
+    if len(heights) < _ROOFS or np.median(areas) > _HOUSE:
+        return False
+    return bool(_STOREY / _FOOT < np.percentile(heights, 5) < tallest / 3)
+
+
+def _roofs(cells: Cells, lowest: float) -> tuple[NDArray, NDArray, float]:
+    """The heights and areas of the smooth raised patches in metre cells, and the height of the tallest thing."""
+    from scipy import ndimage
+
+    with np.errstate(invalid="ignore"):
+        rise = np.nan_to_num(cells - ndimage.grey_opening(np.nan_to_num(cells, nan=np.inf), 41), neginf=0)
+        bend = np.maximum(*(np.abs(ndimage.correlate1d(cells, [1, -2, 1], axis)) for axis in (0, 1)))
+    patches, _ = ndimage.label(ndimage.binary_opening((bend < 0.08 * rise) & (rise > lowest), np.ones((2, 2))))
+    areas = np.bincount(patches.ravel())[1:]
+    heights = np.bincount(patches.ravel(), rise.ravel())[1:] / areas
+    return heights[areas >= 9], areas[areas >= 9], float(rise.max())
 
 
 def _known(cells: Cells) -> Cells:
