@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+from torch.nn.functional import conv2d, gelu, interpolate
 
 from mmsam_geo import InputError, Scene
 from mmsam_geo.models.adapter import RGB_MEAN, RGB_STD, SensorEncoder
@@ -46,6 +48,7 @@ def trainable(module):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_sam2_matches_transformers(photo):
     from transformers import Sam2Model
 
@@ -55,6 +58,7 @@ def test_sam2_matches_transformers(photo):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_sam1_matches_segment_anything(photo):
     from segment_anything import SamPredictor
 
@@ -67,10 +71,12 @@ def test_sam1_matches_segment_anything(photo):
 
 
 @pytest.mark.parametrize(("bands", "count"), [(1, 344_832), (4, 934_656), (6, 1_327_872), (48, 9_585_408)])
+@pytest.mark.slow
 def test_adapters_have_the_papers_parameter_counts(bands, count):
     assert trainable(SensorEncoder(network("sam-vit-b").stock, AdapterSpec(bands))) == count
 
 
+@pytest.mark.slow
 def test_the_gate_has_the_papers_parameter_count():
     gate = SelectiveFusionGate(*network("sam-vit-b").stock.channels, 2)
     assert trainable(gate.hidden) + trainable(gate.output) == 148_066
@@ -78,6 +84,7 @@ def test_the_gate_has_the_papers_parameter_count():
 
 @pytest.mark.parametrize("name", ["sam2.1-tiny", "sam-vit-b"])
 @pytest.mark.parametrize("tuning", ["lora", "adaptformer", "vpt"])
+@pytest.mark.slow
 def test_an_adapter_starts_as_false_colour_and_learns_without_touching_sam(name, tuning, photo):
     mixing, image = torch.tensor([[1.0, 0], [0.5, 0.5], [0, 1]]), photo[:, :2, 300:396, 300:396]
     adapted = SensorEncoder(network(name).stock, AdapterSpec(2, tuning), mixing)
@@ -133,12 +140,56 @@ def test_a_window_holds_its_box_and_stays_in_the_tile(cells, a, b, c, d):
     assert (corner * CELL <= box[:2]).all() and ((corner + side) * CELL >= box[2:]).all()
 
 
+@pytest.mark.slow
 def test_a_saved_model_loads_whole(tmp_path):
     original = network("buildings")
     original.save(tmp_path, {})
     loaded = Network(find_model(tmp_path))
     assert loaded.spec.adapters == original.spec.adapters and loaded.spec.finds == original.spec.finds
     torch.testing.assert_close(loaded.snapshot(), original.snapshot(), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_folder_of_format_1_gives_what_its_narrower_detector_and_plainer_gates_gave(tmp_path):
+    """The folder is written here as that release wrote it, and its network is run by hand."""
+    torch.manual_seed(0)
+    widths = [("laterals.0", 96, 256, 1), ("laterals.1", 48, 64, 1), ("laterals.2", 32, 32, 1)]
+    widths += [("stages.0.0.1", 96, 96, 3), ("stages.0.1.1", 96, 96, 3), ("stages.0.3", 48, 96, 1)]
+    widths += [
+        ("stages.1.0.1", 48, 48, 3),
+        ("stages.1.2", 32, 48, 1),
+        ("stages.2.0.1", 32, 32, 3),
+        ("stages.2.2", 2, 32, 1),
+    ]
+    layers = {name: torch.nn.Conv2d(given, made, side).half().float() for name, made, given, side in widths}
+    folder = shutil.copytree(find_model("mask-free").folder, tmp_path / "old")
+    weights = load_file(folder / "weights.safetensors")
+    weights = {name: tensor for name, tensor in weights.items() if not name.endswith(("recency", "inheritance"))}
+    weights |= {f"detector.{name}.{key}": t for name, layer in layers.items() for key, t in layer.state_dict().items()}
+    save_file(weights, folder / "weights.safetensors")
+    edit(folder, format=1, finds=["rgb", "height"])
+
+    def conv(name, features, dilation=1):
+        layer = layers[name]
+        return conv2d(
+            features, layer.weight, layer.bias, padding=layer.kernel_size[0] // 2 * dilation, dilation=dilation
+        )
+
+    levels = [torch.randn(1, channels, side, side) for channels, side in ((32, 32), (64, 16), (256, 8))]
+    features = conv("laterals.0", levels[2])
+    for stage, dilations in enumerate([(1, 2), (1,), (1,)]):
+        if stage:
+            features = interpolate(features, scale_factor=2, mode="bilinear") + conv(
+                f"laterals.{stage}", levels[2 - stage]
+            )
+        for number, dilation in enumerate(dilations):
+            features = features + conv(f"stages.{stage}.{number}.1", gelu(features), dilation)
+        features = conv(f"stages.{stage}.{len(dilations) + 1}", gelu(features))
+    old = Network(find_model(folder))
+    torch.testing.assert_close(old.detector(levels), features, atol=1e-4, rtol=0)
+    pair, valid = [levels, [level.flip(2) for level in levels]], torch.ones(1, 2, 32, 32)
+    fused, _ = old.fuse(["rgb", "height"], pair, valid, torch.tensor([[0.0, 1]]))
+    torch.testing.assert_close(fused[0], old.gates[0]([0, 1], [own[0] for own in pair], valid)[0])
 
 
 def edit(folder, **changes):
@@ -156,6 +207,7 @@ def edit(folder, **changes):
         (lambda folder: edit(folder, adapters={"height": {"bands": 2}}), "not those of this model"),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_model_folder_is_named(tmp_path, damage, message):
     folder = shutil.copytree(find_model("mask-free").folder, tmp_path / "my model")
     damage(folder)
@@ -170,6 +222,7 @@ def test_cut_weights_are_refused_before_anything_is_loaded(tmp_path):
         find_model(weights.parent)
 
 
+@pytest.mark.slow
 def test_sam_loads_from_a_local_folder(tmp_path, monkeypatch):
     downloaded = fetch("sam2.1-tiny")
     monkeypatch.setenv("MMSAM_GEO_SAM", str(tmp_path))
