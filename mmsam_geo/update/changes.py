@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from mmsam_geo.inference.predictor import Prediction
 from mmsam_geo.polygons.slivers import without_slivers
 from mmsam_geo.polygons.trace import main_parts, offset
-from mmsam_geo.update.evidence import BUILT, OPEN, Sight, moved
+from mmsam_geo.update.evidence import BUILT, OPEN, Sight, Thresholds, moved
 
 CHANGES = UNCHANGED, CHANGED, NEW, NOT_FOUND, NOT_CHECKED, REDRAWN = (
     "unchanged",
@@ -61,8 +61,7 @@ class Verdict:
 class Findings(Protocol):
     """What the data shows."""
 
-    bare: float
-    """Below this probability a building is gone whatever outlines there are: a foundation has an outline too."""
+    thresholds: Thresholds
 
     def sight(self, shape: shapely.Geometry) -> Sight:
         """The map within a shape."""
@@ -98,7 +97,10 @@ class Comparison:
             core = offset(old, -1)  # clear of a neighbour's roof
             inner = self._data.sight(core).probability if core.area > old.area / 4 else np.nan
             self._probability[row] = probability = whole.probability if np.isnan(inner) else inner
-            self._gone[row] = probability < OPEN and (probability <= self._data.bare or not self._is_outlined(old))
+            limits = self._data.thresholds
+            self._gone[row] = probability <= limits.bare or (
+                probability <= limits.doubtful and not self._is_outlined(old)
+            )
 
     def add(self, found: Prediction) -> list[Verdict]:
         """The new buildings within a found outline. What changes an old footprint is kept for its verdict."""
@@ -129,7 +131,7 @@ class Comparison:
         if self._gone[row] and old.area < self._min_area:
             return Verdict(NOT_CHECKED, note="too small")
         if self._gone[row]:
-            return Verdict(NOT_FOUND, _sureness(probability, OPEN, 0, old))
+            return Verdict(NOT_FOUND, _sureness(probability, self._data.thresholds.doubtful, 0, old))
         wings, losses = self._wings.get(row, []), self._losses(old)
         if not (wings or losses):
             return Verdict(UNCHANGED, note="hidden or unclear" if probability < 0.5 else None)
@@ -169,10 +171,13 @@ class Comparison:
             return []
         roofs, losses = shapely.union_all([one.geometry for one in found]), []
         best = max(found, key=lambda one: (one.geometry & old).area)
+        limit = min(OPEN, 3 * self._data.thresholds.doubtful)  # The map blurs the standing roof into the part.
         for part in _unexplained(old, roofs, roofs):
             sight = self._data.sight(offset(part, -0.5) or part)
-            if _matters(part, old) and sight.seen >= MIN_SEEN and sight.probability < OPEN:
-                losses.append(Verdict(CHANGED, _sureness(sight.probability, OPEN, 0, part), outline=_drawn(best, part)))
+            if _matters(part, old) and sight.seen >= MIN_SEEN and sight.probability < limit:
+                losses.append(
+                    Verdict(CHANGED, _sureness(sight.probability, limit, 0, part), outline=_drawn(best, part))
+                )
         drawn = self._data.prompted(old) if losses else None
         pairs = zip(losses, _shapes(losses), strict=True)
         return [loss for loss, part in pairs if drawn and (part & drawn).area < STANDING * part.area]

@@ -31,8 +31,10 @@ VOID, BLANK, SEEN = range(3)
 """A cell has no data, or only a pure white or black photo, or something to look at."""
 OPEN, BUILT = 0.1, 0.75
 """Ground is plainly open below the first probability of a building, and plainly built on above the second."""
-MIN_BARE = 0.005
-"""Below this probability ground is bare in any place; see `Evidence.bare_level`."""
+MIN_BARE, USUAL_BARE = 0.0002, 0.005
+"""The lowest `Thresholds.bare`, and the one for a layer that is too small to measure it."""
+MAX_MISSED = 0.15
+"""Where the detector misses this share of the buildings that stand, its doubt counts for least."""
 FLAT, CANOPY = 1.0, 3.0
 """Metres. Under the first of the newest heights nothing stands, and over the second a tree may hide a roof."""
 COLLAR = 0.25
@@ -92,8 +94,8 @@ def map_tile(predictor: Predictor, embedding: Embedding) -> str:
             [heights] = scene.read_physical(sensor, window)
             probability = np.where(heights < FLAT, 0, np.maximum(probability, 2 * OPEN * (heights > CANOPY)))
         state = np.maximum(state, shown)
-    # The square root gives the small probabilities, which decide whether a building is gone, the finest steps.
-    planes = np.stack([np.rint(255 * np.sqrt(probability)), state]).astype(np.uint8)
+    # The fourth root gives the small probabilities, which decide whether a building is gone, the finest steps.
+    planes = np.stack([np.rint(255 * probability**0.25), state]).astype(np.uint8)
     return base64.b64encode(zlib.compress(planes.tobytes())).decode()
 
 
@@ -105,6 +107,16 @@ class Sight:
     """The mean probability of a building, over the part that is seen."""
     seen: float
     """The share of the shape that is seen."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Mean probabilities of a building."""
+
+    bare: float
+    """Up to this, a building is gone whatever outlines there are: a foundation has an outline too."""
+    doubtful: float
+    """Up to this, it is gone unless the search or the decoder outlines it."""
 
 
 class Evidence:
@@ -150,19 +162,27 @@ class Evidence:
         clear = gain >= MIN_OFFSET_GAIN and math.hypot(east, north) >= MIN_OFFSET
         return np.array([east, north]).round(1) if clear else np.zeros(2)
 
-    def bare_level(self, footprints: NDArray[np.object_]) -> float:
-        """The probability under which most unbuilt ground lies, in this place and for this model; at most `OPEN`.
+    def thresholds(self, footprints: NDArray[np.object_]) -> Thresholds:
+        """What a low probability means in this place and for this model, as the layer itself shows.
 
-        It is measured on copies of the footprints, set down beside them where the layer has no building.
+        Copies of the footprints, set down where the layer has no building, show what unbuilt ground gets. The
+        footprints themselves show how often the detector misses a building.
         """
-        tree, levels = shapely.STRtree(footprints), []
+        tree, unbuilt, built = shapely.STRtree(footprints), [], []
         for square, shape in self._sample(footprints):
             points, step = self._points(shape, 60), np.ptp(np.reshape(shape.bounds, (2, 2)), axis=0) + 8
-            for shift in step * [(1, 0), (0, 1), (-1, 0), (0, -1)]:
+            for shift in step * [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)]:
                 probability, state = self._at(points + shift, square)
-                if (state == SEEN).all() and not len(tree.query(moved(shape, shift), "dwithin", 3)):
-                    levels.append(probability.mean())
-        return float(np.clip(np.quantile(levels, 0.8), MIN_BARE, OPEN)) if len(levels) >= 10 else MIN_BARE
+                if (state == SEEN).all() and not shift.any():
+                    built.append(probability.mean())
+                elif (state == SEEN).all() and not len(tree.query(moved(shape, shift), "dwithin", 3)):
+                    unbuilt.append(probability.mean())
+        unbuilt = [probability for probability in unbuilt if probability < 0.5]  # The others are new buildings.
+        bare = float(np.clip(np.quantile(unbuilt, 0.75), MIN_BARE, OPEN)) if len(unbuilt) >= 10 else USUAL_BARE
+        lowest = min(5 * bare, OPEN)
+        standing = np.array([probability for probability in built if probability > lowest])
+        trust = max(0, 1 - (standing < 0.5).sum() / max(len(standing), 20) / MAX_MISSED)
+        return Thresholds(bare, float(lowest * (OPEN / lowest) ** trust))
 
     def _sample(self, footprints: NDArray[np.object_]) -> Iterator[tuple[tuple[int, ...], shapely.Geometry]]:
         """Footprints, each after the square of its tile."""
@@ -191,7 +211,7 @@ class Evidence:
         for row, column in [only] if only else product(*(range(axis.min(), axis.max() + 1) for axis in squares)):
             if (here := (squares[0] == row) & (squares[1] == column)).any():
                 values[:, here] = self._square(row, column)[:, rows[here], columns[here]]
-        return np.square(values[0] / np.float32(255)), values[1]
+        return (values[0] / np.float32(255)) ** 4, values[1]
 
     def _load(self, row: int, column: int) -> NDArray[np.uint8]:
         tile = Tile(column * STRIDE - MARGIN, row * STRIDE - MARGIN)

@@ -21,7 +21,7 @@ from mmsam_geo.progress import progress
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 from mmsam_geo.sources.damage import Unreadable, tolerating
 from mmsam_geo.update.changes import CHANGED, NEW, REDRAWN, UNCHANGED, Comparison, Verdict
-from mmsam_geo.update.evidence import Evidence, Sight, moved
+from mmsam_geo.update.evidence import Evidence, Sight, Thresholds, moved
 from mmsam_geo.update.plan import PROMPT_ROOM, UpdatePlan, prompt_for, redrawn_record
 from mmsam_geo.update.rows import Rows
 
@@ -36,8 +36,8 @@ WHOLLY_SEEN = 0.97
 class JobFindings:
     """What a finished job's data shows. Shapes lie where the footprints do, and `shift` takes them to the data."""
 
-    def __init__(self, job: Job, evidence: Evidence, shift: NDArray[np.float64], bare: float) -> None:
-        self._job, self._evidence, self._shift, self.bare = job, evidence, shift, bare
+    def __init__(self, job: Job, evidence: Evidence, shift: NDArray[np.float64], thresholds: Thresholds) -> None:
+        self._job, self._evidence, self._shift, self.thresholds = job, evidence, shift, thresholds
         self._limits = replace(job.request.limits, min_area=0)  # A wing may be smaller than a building.
 
     def found(self) -> Iterator[list[Prediction]]:
@@ -91,8 +91,8 @@ class Update:
                 *(self.register.layer.label, *self._offset, "data" if redraw else "layer"),
             )
         self._footprints = moved(self.register.footprints, self._offset * redraw)
-        bare = self._evidence.bare_level(moved(self.register.footprints, self._offset))
-        self._findings = JobFindings(job, self._evidence, self._offset * (not redraw), bare)
+        thresholds = self._evidence.thresholds(moved(self.register.footprints, self._offset))
+        self._findings = JobFindings(job, self._evidence, self._offset * (not redraw), thresholds)
         search, limits = (
             plan.search,
             Limits(min(MIN_AREA, job.request.limits.min_area), 0, job.request.limits.min_score),

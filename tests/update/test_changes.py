@@ -12,7 +12,7 @@ from shapely.affinity import rotate, translate
 
 from mmsam_geo.inference.predictor import Prediction
 from mmsam_geo.update.changes import Comparison
-from mmsam_geo.update.evidence import Sight
+from mmsam_geo.update.evidence import Sight, Thresholds
 
 HOUSE = box(0, 0, 12, 10)
 TERRACE = [box(x, 0, x + 6, 10) for x in range(0, 24, 6)]
@@ -26,7 +26,7 @@ class Ground:
     hidden: shapely.Geometry = field(default_factory=shapely.Polygon)
     doubt: float = 0.4
     decoded: shapely.Geometry | None = None
-    bare = 0.01
+    thresholds = Thresholds(bare=0.01, doubtful=0.1)
 
     def sight(self, shape):
         built, hidden = ((shape & part).area / shape.area for part in (shapely.union_all(self.roofs), self.hidden))
