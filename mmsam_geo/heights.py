@@ -26,10 +26,10 @@ from mmsam_geo.sources.sensors import input_files
 from mmsam_geo.sources.source import has_ground
 
 COLUMNS = ("ground_m", "roof_low_m", "height_m", "roof_top_m")
-PERCENTILES = (10, 50, 95)
-"""Of a roof's heights: its low, its median and its top. The extremes would be a light well and a chimney."""
+LOW, TOP = 10, 95
+"""Percentiles of a roof's heights. The extremes would be a light well and a chimney."""
 INSET = 0.5
-"""Metres inside the outline that are left out, since a height there is as often the wall's or the street's."""
+"""Metres inside the outline that do not count for a roof's low, which would otherwise be the wall's or the street's."""
 MIN_SEEN = 0.25
 """The share of a roof that must have heights."""
 FINEST = 0.4
@@ -150,21 +150,21 @@ def _span(affine: Affine, bounds: Iterable[float]) -> tuple[int, int, int, int]:
 def _measure(
     polygon: shapely.Geometry, window: GeoBox, heights: NDArray[np.float32], ground: NDArray[np.float32] | None
 ) -> list[float]:
-    inset = min(INSET, polygon.area / polygon.length)  # which leaves a small shed half its width
-    roof = polygon.buffer(-inset, join_style="mitre") or polygon
-    left, top, right, bottom = _span(window.affine, roof.bounds)
+    left, top, right, bottom = _span(window.affine, polygon.bounds)
     rows, columns = np.mgrid[top:bottom, left:right].reshape(2, -1)
-    shapely.prepare(roof)
     x, y = window.affine.c + (columns + 0.5) * window.affine.a, window.affine.f + (rows + 0.5) * window.affine.e
-    inside = shapely.contains_xy(roof, x, y)
-    if inside.any():  # else the polygon is smaller than a sample, and those that it touches serve
-        rows, columns = rows[inside], columns[inside]
+    inside = shapely.contains_xy(polygon, x, y)
+    inside |= not inside.any()  # for a polygon smaller than a sample, those that it touches serve
     values = heights[rows, columns]
-    seen = np.isfinite(values)
-    if not seen.size or seen.mean() < MIN_SEEN:
+    seen = inside & np.isfinite(values)
+    if seen.sum() < MIN_SEEN * inside.sum():
         return [np.nan] * len(COLUMNS)
     values, level = values[seen], np.nan
     if ground is not None and np.isfinite(under := ground[rows, columns][seen]).all():
         level = float(np.median(under))
         values = values + (under - level)  # so that a flat roof on a slope has one height
-    return [level, *np.percentile(values, PERCENTILES).clip(0)]
+    inset = min(INSET, polygon.area / polygon.length)  # which leaves a small shed half its width
+    inner = shapely.contains_xy(polygon.buffer(-inset, join_style="mitre"), x[seen], y[seen])
+    median, highest = np.percentile(values, [50, TOP])
+    lowest = min(np.percentile(values[inner] if inner.any() else values, LOW), median)
+    return [level, *np.clip([lowest, median, highest], 0, None)]

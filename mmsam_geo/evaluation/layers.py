@@ -18,6 +18,7 @@ from mmsam_geo.evaluation.scores import Comparison, Outlines, Scores
 from mmsam_geo.inference.buildings import MIN_AREA, Limits
 from mmsam_geo.inference.placing import ground_of
 from mmsam_geo.inference.predictor import Predictor
+from mmsam_geo.jobs.plan import with_extent
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.run import collect_rows
 from mmsam_geo.models.spec import ModelSpec, find_model
@@ -121,6 +122,8 @@ def evaluate(
     _check_errors(errors, overwrite, sources, layers)
     options: dict[str, Any] = {"crs": crs, "resolution": resolution, "bands": bands, "units": units, "dates": dates}
     options |= {"align": align, "align_to": align_to}
+    place = Request(sources, reference if boxes is None else boxes, area=area, scene_options=options)
+    options = dict(with_extent(place).scene_options)
     spec, scene = find_model(model), Scene.open(sources, **options)
     truth = _Reference(reference, area, key, crs, scene)
     runnable = _runnable(spec, scene, prompted=boxes is not None)

@@ -48,7 +48,7 @@ def write_cityjson(staged: Staged, draft: Path, metadata: Mapping[str, str]) -> 
         rest = vertices.members(described) | ({"provenance": dict(metadata)} if metadata else {})
         file.write(f"\n}},{_json(rest)[1:]}\n")
     if unplaced:
-        logger.warning("%d buildings lie outside the heights, so in CityJSON they have no geometry.", unplaced)
+        logger.warning("Buildings outside the heights have no geometry in CityJSON: %d of them.", unplaced)
 
 
 def _crs_for(staged: Staged) -> CRS:

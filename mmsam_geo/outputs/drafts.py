@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -94,9 +94,11 @@ def check_file(path: Path, overwrite: bool) -> None:
             raise already_exists(path)
         try:
             # On Windows a file that GDAL has open can be opened for writing, but not renamed or replaced.
-            _replace(path, path)
+            _patiently(path.rename, path)
         except PermissionError as error:
             raise not_written(path, error) from error
+        except FileExistsError:  # some network disks rename no file to its own name
+            pass
 
 
 def check_writable(path: Path) -> None:
@@ -162,19 +164,19 @@ def put_in_place(draft: Path, path: Path, overwrite: bool) -> None:
             return
     if path.exists():
         shutil.copymode(path, draft)
-    _replace(draft, path)
+    _patiently(draft.replace, path)
     if path.suffix.lower() in (".tif", ".tiff"):
         for sidecar in (".aux.xml", ".ovr"):  # the statistics and overviews of the file replaced
             Path(f"{path}{sidecar}").unlink(missing_ok=True)
 
 
-def _replace(source: Path, target: Path) -> None:
+def _patiently(move: Callable[[Path], Path], target: Path) -> None:
     for wait in RETRY_WAITS:
         with suppress(PermissionError):
-            source.replace(target)
+            move(target)
             return
         time.sleep(wait)
-    source.replace(target)
+    move(target)
 
 
 @contextmanager

@@ -88,15 +88,6 @@ def read_polygons(layer: LayerLike, *, to_crs: object, default_crs: object, crs:
     return opened.rows.loc[shapes.index].set_geometry(shapes.values).reset_index(drop=True)
 
 
-def open_layer(layer: LayerLike, label: str, default_crs: object, crs: object) -> gpd.GeoDataFrame:
-    return read_layer(layer, default_crs=default_crs, crs=crs, role=label).rows
-
-
-def placed_polygons(frame: gpd.GeoDataFrame, to_crs: object, label: str) -> gpd.GeoDataFrame:
-    shapes = Layer(frame, Schema(), label).polygons(to_crs)
-    return frame.loc[shapes.index].set_geometry(shapes.values)
-
-
 def label_of(layer: LayerLike, role: str) -> str:
     return redacted(os.fspath(layer)) if isinstance(layer, str | os.PathLike) else role
 

@@ -95,11 +95,11 @@ def describe_geodatabase(schema: Schema, path: Path, layer: str) -> Schema:
     used, domains = {column["constraint_name"] for column in columns} - {None}, []
     for _, item in items:
         if (name := item.findtext("DomainName")) in used:
-            domains += [{"constraint_name": name, **row} for row in _allowed_values(item)]
+            domains += [{"constraint_name": name, **row} for row in allowed_values(item)]
     return replace(schema, columns=columns, domains=domains)
 
 
-def _allowed_values(domain: ElementTree.Element) -> list[Row]:
+def allowed_values(domain: ElementTree.Element) -> list[Row]:
     if codes := list(domain.iter("CodedValue")):
         return [
             {"constraint_type": "enum", "value": code.findtext("Code"), "description": code.findtext("Name")}

@@ -119,7 +119,7 @@ def test_bad_input_names_its_cause(arguments, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scene", ["beziers-centre", "vegas", "banepa"])
+@pytest.mark.parametrize("scene", ["beziers-centre", "vegas", "banepa", "eugene"])
 def test_agrees_with_the_independent_scorer(data, run, tmp_path, scene):
     independent = data.parent / "tools" / "score.py"
     if not independent.exists():
@@ -129,10 +129,10 @@ def test_agrees_with_the_independent_scorer(data, run, tmp_path, scene):
     found = found.to_crs(found.estimate_utm_crs())
     found.geometry = found.buffer(rng.uniform(-1.5, 2, len(found)), 2).translate(0.8, -0.5)
     found.to_file(tmp_path / "found.gpkg", layer="buildings")
-    theirs = runpy.run_path(independent)["score"](tmp_path / "found.gpkg", reference)
-    ours = json.loads(
-        run("evaluate", "--predicted", tmp_path / "found.gpkg", "--reference", reference, "--json").stdout
-    )
+    area = reference.with_name("area.gpkg") if scene == "eugene" else None
+    theirs = runpy.run_path(independent)["score"](tmp_path / "found.gpkg", reference, area)
+    layers = "--predicted", tmp_path / "found.gpkg", "--reference", reference, *(["--area", area] if area else [])
+    ours = json.loads(run("evaluate", *layers, "--json").stdout)
     for name in ("right_angles", "shared_walls"):
         assert [ours[name], ours[f"reference_{name}"]] == pytest.approx(theirs[name], abs=0.051), name
     for name in ("building_iou", "pooled_iou", "object_f1", "c_iou", "overlap_m2", "predicted", "reference"):

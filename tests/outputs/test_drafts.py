@@ -55,15 +55,15 @@ def test_a_draft_folder_is_as_open_as_any_other(tmp_path):
 @pytest.mark.parametrize("refusals", [2, 99])
 def test_a_file_that_cannot_be_renamed_is_in_use_unless_that_passes(tmp_path, monkeypatch, refusals):
     """Stands in for Windows, which refuses while a virus scanner or GDAL has the file open."""
-    left, replace = [PermissionError()] * refusals, os.replace
+    left, rename = [PermissionError()] * refusals, os.rename
 
     def refusing(*paths):
         if left:
             raise left.pop()
-        replace(*paths)
+        rename(*paths)
 
     monkeypatch.setattr(drafts, "RETRY_WAITS", (0, 0, 0))
-    monkeypatch.setattr(os, "replace", refusing)
+    monkeypatch.setattr(os, "rename", refusing)
     (path := tmp_path / "a.tif").write_text("old")
     if refusals == 2:
         check_file(path, overwrite=True)

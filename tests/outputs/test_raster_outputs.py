@@ -7,7 +7,7 @@ from odc.geo.geobox import GeoBox
 from PIL import Image
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.outputs.geotiff import write_cog
+from mmsam_geo.outputs.geotiff import write_cog, write_mask
 from mmsam_geo.outputs.picture import draw_outlines, save_panels
 from mmsam_geo.pixels import Pixels
 
@@ -21,12 +21,18 @@ def coordinates(window):
 
 
 def test_a_cog_is_assembled_from_blocks(tmp_path):
-    write_cog(tmp_path / "é.tif", GRID, ["x", "y"], coordinates, overwrite=False)
+    write_cog(tmp_path / "é.tif", GRID, ["x", "y"], coordinates, overwrite=False, metadata={"by": "é"})
     with rasterio.open(tmp_path / "é.tif") as file:
         assert (file.descriptions, file.transform, file.crs.to_epsg()) == (("x", "y"), GRID.affine, 2154)
         assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         whole = coordinates(GRID)
         np.testing.assert_array_equal(file.read(), np.where(whole.valid, whole.values, np.nan))
+        assert (file.tags()["by"], file.overviews(2)) == ("é", [2, 4, 8])
+        quarter = file.read(out_shape=(2, 275, 525))
+        np.testing.assert_allclose(quarter[:, :, :375], whole.values[:, ::4, :1500:4] + [[[1.5]], [[-1.5]]])
+        assert np.isnan(quarter[:, :, 375:]).all()
+    with pytest.raises(InputError, match="not a name for a GeoTIFF"):
+        write_cog(tmp_path / "cloud.laz", GRID, ["x", "y"], coordinates, overwrite=True)
     with pytest.raises(InputError, match="--overwrite"):
         write_cog(tmp_path / "é.tif", GRID, ["x", "y"], coordinates, overwrite=False)
     assert list(tmp_path.iterdir()) == [tmp_path / "é.tif"]
@@ -42,3 +48,19 @@ def test_outlines_land_on_their_pixels(tmp_path):
     save_panels(tmp_path / "a.png", {"a": picture, "b": picture})
     with Image.open(tmp_path / "a.png") as sheet:
         np.testing.assert_array_equal(np.array(sheet)[-40:, -40:], picture)
+
+
+@pytest.mark.slow
+def test_a_mask_of_two_towns_far_apart_stores_only_those(tmp_path):
+    grid = GeoBox((100_000, 100_000), Affine(1, 0, 0, 0, -1, 100_000), "EPSG:2154")
+    chunks = [
+        [shapely.box(500, 99_900, 532, 99_932)],
+        [],
+        [shapely.box(508, 99_940, 516, 99_948), shapely.box(99_000, 8, 99_016, 24)],
+    ]
+    write_mask(tmp_path / "mask.tif", grid, chunks, {"by": "me"})
+    with rasterio.open(tmp_path / "mask.tif") as file:
+        assert (file.descriptions, file.tags()["by"]) == (("building",), "me")
+        assert file.read(1, window=((0, 1024), (0, 1024))).sum() == 32**2 + 8**2
+        assert file.read(1, window=((98_976, 100_000), (98_976, 100_000)), out_shape=(256, 256)).sum() == 4**2
+    assert (tmp_path / "mask.tif").stat().st_size < 1e6

@@ -141,6 +141,7 @@ def test_runs_at_once_lose_nothing_unasked(tmp_path, overwrite):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize("spilled", [False, True])
 def test_a_kill_in_mid_transaction_changes_nothing(project, spilled):
     code = """
@@ -161,6 +162,7 @@ write_buildings(geopandas.GeoDataFrame(geometry=[shapely.Point(0, 0).buffer(1)] 
 
 
 @posix
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_result_or_the_whole_new_one(project):
     code = """
 import resource, numpy as np
@@ -244,6 +246,7 @@ def test_clashing_columns_are_all_kept(tmp_path):
     assert buildings(tmp_path / "a.gpkg").iloc[1, :-1].to_dict() == dict(zip(names, [*range(7), 9], strict=True))
 
 
+@pytest.mark.slow
 def test_only_geoparquet_needs_pyarrow(tmp_path):
     code = "write_buildings(geopandas.GeoDataFrame(geometry=[None], crs=2154), 'a.fgb'); check_output('a.parquet')"
     prelude = "import sys; sys.modules['pyarrow'] = None; import geopandas; from mmsam_geo.outputs.vectors import *; "

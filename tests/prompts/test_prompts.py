@@ -2,6 +2,7 @@ import datetime
 import json
 import shutil
 import struct
+from xml.etree import ElementTree
 
 import geopandas as gpd
 import numpy as np
@@ -14,6 +15,7 @@ from shapely import Point, box
 from mmsam_geo.errors import InputError
 from mmsam_geo.outputs.vectors import write_buildings
 from mmsam_geo.prompts import read_polygons, read_prompts
+from mmsam_geo.prompts.schema import allowed_values
 
 X, Y = 700_000, 6_300_000
 BOUNDS = [X + 0.5, Y + 0.25, X + 20, Y + 10]
@@ -367,3 +369,13 @@ def test_a_url_is_refused_without_its_secrets():
 def test_one_kind_of_geometry_is_chosen_as_qgis_names_it(tmp_path):
     layer(Point(X, Y), HOUSE, n=[1, 2]).to_file(tmp_path / "a.geojson")
     assert read(f"{tmp_path}/a.geojson|geometrytype=Polygon").attributes.n.tolist() == [2]
+
+
+def test_the_domains_of_a_file_geodatabase():
+    """pyogrio cannot write a domain, so this starts from the XML that such a file holds."""
+    codes = "<CodedValues><CodedValue><Name>House</Name><Code>1</Code></CodedValue></CodedValues>"
+    [code] = allowed_values(ElementTree.fromstring(f"<GPCodedValueDomain2>{codes}</GPCodedValueDomain2>"))
+    assert code == {"constraint_type": "enum", "value": "1", "description": "House"}
+    ends = "<MaxValue>9.5</MaxValue><MinValue>0.5</MinValue>"
+    [span] = allowed_values(ElementTree.fromstring(f"<GPRangeDomain2>{ends}</GPRangeDomain2>"))
+    assert (span["constraint_type"], span["min"], span["max"]) == ("range", 0.5, 9.5)
