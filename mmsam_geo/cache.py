@@ -86,7 +86,7 @@ class CacheEntry:
 
     def read(self, load: Callable[[Path], _Content]) -> _Content:
         """What `load` makes of the folder. Its files are checked on the first call, and again if `load` fails."""
-        mark_used(self._folder)
+        _mark_used(self._folder)
         if self._verified:
             with suppress(OSError, ValueError, EOFError):
                 return load(self._folder)
@@ -124,17 +124,13 @@ class CacheEntry:
                 raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-        make_room(self._folder, self._max_bytes, self._spared_seconds)
+        _make_room(self._folder, self._max_bytes, self._spared_seconds)
 
     def _unwritable(self, error: OSError) -> CacheError:
         return CacheError(
             f"{self._folder.parent}: cannot write to the cache ({error.strerror}). "
             "Set MMSAM_GEO_CACHE to a writable folder with room."
         )
-
-
-def cached_folder(kind: str, key: str, build: Callable[[Path], None], most_bytes: float = math.inf) -> Path:
-    return CacheEntry(kind, key, build, most_bytes).read(lambda folder: folder)
 
 
 def _checksums(folder: Path) -> dict[str, str]:
@@ -144,7 +140,7 @@ def _checksums(folder: Path) -> dict[str, str]:
     for path in folder.iterdir():
         if path.name != _CHECKSUMS and path.is_file():
             with path.open("rb") as file:
-                sums[path.name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                sums[path.name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     return sums
 
 
@@ -159,12 +155,12 @@ def _rename(folder: Path, name: Path) -> None:
     folder.rename(name)
 
 
-def mark_used(entry: Path) -> None:
+def _mark_used(entry: Path) -> None:
     with suppress(OSError):
         os.utime(entry)
 
 
-def make_room(entry: Path, most_bytes: float, spared_seconds: float = 0) -> None:
+def _make_room(entry: Path, most_bytes: float, spared_seconds: float = 0) -> None:
     """Keep the folder of a new entry within its cap. Listing that folder for every entry would take quadratic time."""
     folder = entry.parent
     with suppress(OSError):

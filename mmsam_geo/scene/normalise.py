@@ -8,8 +8,7 @@ import numpy as np
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.imagery import is_display_ready
 from mmsam_geo.sources.raster import RasterSource
-from mmsam_geo.sources.sample import sample_values
-from mmsam_geo.sources.source import Source
+from mmsam_geo.sources.source import Source, sample_values
 from mmsam_geo.sources.stored import Values
 
 Normalise = Callable[[Pixels], Pixels]

@@ -182,7 +182,7 @@ def warp(values: NDArray, source: GeoBox, into: NDArray, target: GeoBox, **optio
     if source.crs != target.crs or is_local(source.crs):
         convert = transformer(source.crs, target.crs)
         column, row = source.width / 2, source.height / 2
-        x, y = transform @ (np.array([column, column + 1, column]), np.array([row, row, row + 1]))
+        x, y = np.transpose([transform @ place for place in ((column, row), (column + 1, row), (column, row + 1))])
         places = np.array(convert(x, y))
         if is_local(source.crs) or np.abs(places - source.crs.transformer_to_crs(target.crs)(x, y)).max() > 1e-7:
             # GDAL would fail or leave out the datum shift. Over one window, the true conversion is nearly affine.

@@ -115,7 +115,7 @@ def _covered(outlines: np.ndarray) -> Iterator[tuple[int, int]]:
     own, other = own[own != other], other[own != other]
     shared = shapely.area(shapely.intersection(outlines[own], outlines[other]))
     for index in np.flatnonzero(np.bincount(own, shared, len(outlines)) > SAME_GROUND * shapely.area(outlines)):
-        yield index, other[own == index][shared[own == index].argmax()]
+        yield int(index), other[own == index][shared[own == index].argmax()]
 
 
 def _differ(source: RasterSource, first: int, second: int, tolerance: float | None) -> bool:
@@ -131,7 +131,7 @@ def _differ(source: RasterSource, first: int, second: int, tolerance: float | No
         with tolerating():  # the job reports damage where it meets it
             both = [layer.read_values(GeoBox(shape, Affine(pixel, 0, x, 0, -pixel, y), source.crs)) for layer in layers]
         samples.append([np.where(len(part) >= 3 and is_blank(part), np.nan, part) for part in both])
-    values = np.concatenate(samples, axis=-1)
+    values: np.ndarray = np.concatenate(samples, axis=-1)
     held = ~np.isnan(values).any(axis=1)
     shared = held.all(axis=0)
     if shared.sum() <= 0.5 * held.sum(axis=(1, 2)).min():

@@ -7,6 +7,7 @@ import numpy as np
 from rasterio.enums import Resampling
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.sources.collars import White
 from mmsam_geo.sources.raster import RasterSource, numbered_bands
 from mmsam_geo.sources.stored import Band, StoredRaster
 
@@ -28,7 +29,9 @@ def open_imagery(rasters: Sequence[StoredRaster], label: str, numbers: Sequence[
             )
     pick = partial(_colour_bands, numbers=numbers)
     notes = {"red, green, blue": "bands " + ", ".join(str(band.number) for band in pick(first))}
-    return RasterSource(rasters, label, pick=pick, names=list(COLOURS), resampling=Resampling.cubic, notes=notes)
+    source = RasterSource(rasters, label, pick=pick, names=list(COLOURS), resampling=Resampling.cubic, notes=notes)
+    source.read_window = White(source.read_window)
+    return source
 
 
 def is_display_ready(raster: StoredRaster) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -14,12 +14,11 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
 from mmsam_geo.sources.crs import ground_resolution, project, warp
-from mmsam_geo.sources.stored import WHITE_8_BIT, WHITE_16_BIT, StoredRaster, Values
+from mmsam_geo.sources.stored import WHITE_8_BIT, WHITE_16_BIT, ReadWindow, StoredRaster, Values
 
 # rasterio hides this warning about its own scratch arrays in a way that fails between threads.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=r"rasterio\.warp")
 
-ReadWindow = Callable[[StoredRaster, Window, tuple[int, int]], Values]
 
 _TOLERANCE = 0.01  # pixels
 _STRIP_VALUES = 2**24  # read at once from a file, so that hundreds of bands fit in memory

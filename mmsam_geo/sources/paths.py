@@ -31,10 +31,6 @@ _STORE_MARKS = (".zgroup", ".zarray", "zarr.json", "hdr.adf")  # of a folder tha
 _SLIPPY_TILE = re.compile(r"(?:^|[/\\])(1\d|2[0-4])[/\\](\d+)[/\\](\d+)(?:@2x)?\.(?:png|jpe?g|webp)$", re.IGNORECASE)
 
 
-def public_name(location: str) -> str:
-    return redacted(location)
-
-
 def label_of(paths: PathsLike) -> str:
     """A name fit for messages."""
     first, *others = as_list(paths)

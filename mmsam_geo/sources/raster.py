@@ -17,7 +17,7 @@ from mmsam_geo.pixels import Pixels
 from mmsam_geo.sources.crs import crs_name, extent_text, ground_resolution, project
 from mmsam_geo.sources.damage import salvage
 from mmsam_geo.sources.lattice import Lattice, fill_from
-from mmsam_geo.sources.stored import Band, StoredRaster, Values
+from mmsam_geo.sources.stored import Band, ReadWindow, StoredRaster, Values
 
 PickBands = Callable[[StoredRaster], Sequence[Band]]
 
@@ -56,7 +56,8 @@ class RasterSource:
         self.bands = tuple(names or [band.name or f"band {band.number}" for band in self.picked])
         assert rasters[0].grid.crs is not None  # nosec B101
         self.crs: CRS = rasters[0].grid.crs
-        self._pick, self._convert, self._resampling, self._notes = pick, convert, resampling, notes or {}
+        self._resampling, self._notes = resampling, notes or {}
+        self.read_window: ReadWindow = partial(_read_window, pick=pick, convert=convert, first=rasters[0])
         probes = rasters[:: max(1, len(rasters) // 64)]
         self.resolution = min(map(_checked_resolution, probes))
         self.outlines = np.array([project(raster.grid.extent, self.crs).geom for raster in rasters])
@@ -87,7 +88,7 @@ class RasterSource:
     def read_values(self, grid: GeoBox) -> Values:
         """Like `read`, with NaN in each band's voids."""
         parts = (
-            lattice.resample(grid, self._read_window, len(self.bands), self._resampling)
+            lattice.resample(grid, self.read_window, len(self.bands), self._resampling)
             for lattice in self._lattices_under(grid)
         )
         values = next(parts, None)
@@ -117,14 +118,22 @@ class RasterSource:
                 lattices.append(Lattice(self.rasters[index]))
         return lattices
 
-    def _read_window(self, raster: StoredRaster, window: Window, shape: tuple[int, int]) -> Values:
-        bands = self._pick(raster)
-        if len(bands) != len(self.picked):
-            raise InputError(
-                f"{raster.label}: has {len(bands)} bands where {self.rasters[0].label} has {len(self.picked)}. "
-                "Give only the tiles of one product."
-            )
-        return self._convert(salvage(partial(raster.read, bands), raster, window, (len(bands), *shape)))
+
+def _read_window(
+    raster: StoredRaster,
+    window: Window,
+    shape: tuple[int, int],
+    pick: PickBands,
+    convert: Callable[[Values], Values],
+    first: StoredRaster,
+) -> Values:
+    bands = pick(raster)
+    if len(bands) != (expected := len(pick(first))):
+        raise InputError(
+            f"{raster.label}: has {len(bands)} bands where {first.label} has {expected}. "
+            "Give only the tiles of one product."
+        )
+    return convert(salvage(partial(raster.read, bands), raster, window, (len(bands), *shape)))
 
 
 def _checked_resolution(raster: StoredRaster) -> float:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -78,7 +79,7 @@ def open_sources(
         else:
             if key in services and area is None and opened:
                 area = next(iter(opened.values())).footprint.envelope
-            rasters = open_files(files_of(key, given[key]) if len(files[key]) > 1 else files[key][0], crs, area)
+            rasters = open_files(list(dict.fromkeys(chain(*files[key]))), crs, area)
             opened[key] = _open_rasters(key, rasters, label_of(given[key]), files[key], options)
     keys = sorted((key for key in {**given, **opened} if key != "dtm"), key=lambda key: key != "rgb")
     _check_overlap([opened[key] for key in keys])
@@ -201,7 +202,7 @@ def _open_cloud(
     """The source `key`, and for multispectral LiDAR also its `height`."""
     from mmsam_geo.sources import lidar
 
-    paths = list(dict.fromkeys(Path(file) for group in groups for file in group))
+    paths = list(dict.fromkeys(map(Path, chain(*groups))))
     if key not in (*_HEIGHT_KEYS, "rgb", "mslidar"):
         raise InputError(f"{label_of(paths)}: is a point cloud, which cannot serve as {key}. Give it as --lidar.")
     clouds = lidar.open_clouds(paths, options.crs, list(opened.values()), options.metres.get(key))

@@ -1,7 +1,7 @@
 """A raster as it is stored, and how its numbers become physical values with voids."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from mmsam_geo.sources.crs import chosen_crs, split_crs
 from mmsam_geo.sources.paths import is_local_file, open_binary
 
 Values = NDArray[np.float32]  # (bands, rows, columns), NaN where void
+ReadWindow = Callable[["StoredRaster", Window, tuple[int, int]], Values]
 
 WHITE_8_BIT, WHITE_16_BIT = 255, 65535
 

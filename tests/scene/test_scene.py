@@ -11,7 +11,7 @@ from odc.geo.xr import wrap_xr
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.scene import Scene
-from mmsam_geo.sources.ground import ground_steps
+from mmsam_geo.sources.crs import ground_steps
 
 IMAGE = waves()
 

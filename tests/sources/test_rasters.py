@@ -140,10 +140,15 @@ def test_an_undeclared_collar_hides_no_other_tile(collar, offset, tmp_path):
     assert np.abs(pixels.values - IMAGE.values / 255)[:, 40:200, 150:].mean() < 0.02
 
 
-def test_a_white_roof_is_data_beside_a_white_collar(tmp_path):
-    values = IMAGE.values.copy()
-    values[:, :20] = values[:, 100:140, 100:140] = 255
-    assert read_rgb(IMAGE.holding(values).save(tmp_path / "roof.tif")).valid[100:140, 100:140].all()
+def test_a_white_collar_is_void_and_a_white_roof_is_not(tmp_path):
+    image = waves(shape=(1500, 700))
+    rows, columns = np.indices(image.grid.shape)
+    collar = (rows / 3 + columns < 480) | (columns > 680)
+    image.values[:, 1250:1320, 300:400] = image.values[:, -60:, :70] = 255  # the second at the file's corner
+    assert read_rgb(image.save(tmp_path / "roofs.tif"), image.grid).valid.all()
+    image.values[:, collar] = 255
+    valid = read_rgb(image.save(tmp_path / "collar.tif"), image.grid).valid
+    assert (valid == ~collar)[:1400].all()
 
 
 def test_a_pattern_may_lie_in_a_folder_with_brackets(tmp_path):

@@ -133,11 +133,13 @@ class Sample:
 
 
 def _are_too_tall(cells: Cells) -> bool:
-    """Whether small roofs are all high, among things far higher still. The crowns of a wood are all of a height."""
+    """Whether small roofs are all high, among things far higher. The crowns of a wood are all of a height."""
     heights, areas, tallest = _roofs(cells, _STOREY * 0.8)
     if len(heights) < _ROOFS or np.median(areas) > _HOUSE:
         return False
-    return bool(_STOREY / _FOOT < np.percentile(heights, 5) < tallest / 3)
+    low = np.percentile(heights, 5)
+    is_one_storey_in_feet = low < 1.6 * _STOREY / _FOOT  # higher ones may well be blocks of flats, in metres
+    return bool(_STOREY / _FOOT < low < tallest / (2 if is_one_storey_in_feet else 3))
 
 
 def _roofs(cells: Cells, lowest: float) -> tuple[NDArray, NDArray, float]:
