@@ -12,6 +12,8 @@ from .geometry import geometry_in, polygons
 from .mapper import Mapper, saved_near
 from .session import Request
 
+NO_SELECTION = "Select the buildings to redraw, in the layer under Save to."
+
 
 class Redrawer(QObject):
     changed = pyqtSignal()
@@ -30,12 +32,14 @@ class Redrawer(QObject):
             choices = self._mapper.editor.choices
             self._scene = choices.scene()
             self._layer: QgsVectorLayer = choices.target()
-            selected = [] if self._layer is None else self._layer.selectedFeatures()
+            if self._layer is None:
+                raise UserError(NO_SELECTION)
+            selected = self._layer.selectedFeatures()
             crs = self._scene.sources.crs
             shapes = {row.id(): polygons(geometry_in(row.geometry(), self._layer.crs(), crs)) for row in selected}
             self.left = {key: shape for key, shape in shapes.items() if not shape.isEmpty()}
             if not self.left:
-                raise UserError("Select the buildings to redraw, in the layer under Save to.")
+                raise UserError(NO_SELECTION)
             self._count = len(self.left)
             self._new: dict[int, Building] = {}
             self._ask()
