@@ -1,4 +1,5 @@
-"""From the release of the mouse to the outline painted on QGIS's canvas, on RGB, beside stock SAM 2.1.
+"""From the release of the mouse to the outline painted on QGIS's canvas, on RGB, beside stock SAM 2.1;
+and from a key to the next proposal painted, in a queue of 5,000.
 
     python qgis_plugin/in_qgis.py .qgis benchmarks/qgis_latency.py [RGB.tif BOXES.gpkg [MODEL]]
 
@@ -14,11 +15,12 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
-from driver import User, add_raster, in_library, make_town, pause, read_shapes
+from driver import ENTER, User, add_raster, in_library, make_layer, make_town, moved, pause, read_shapes, wait_until
 from qgis.core import QgsProject
+from qgis.PyQt.QtCore import Qt
 from qgis.utils import iface
 
-NEW_AREAS, BOXES = 5, 40
+NEW_AREAS, BOXES, PROPOSALS = 5, 40, 5000
 STOCK = """if True:
     import time, torch
     from transformers import Sam2Model
@@ -54,6 +56,32 @@ def time_new_area(user, box, boxes, ahead):
     return time_box(user, box, after=0.5)
 
 
+def time_proposal(user, key):
+    """Until the map has been drawn at the new place."""
+    pause(0.5)
+    started = time.perf_counter()
+    user.press(key)
+    wait_until(lambda: user.canvas.isDrawing())
+    user.canvas.waitWhileRendering()
+    user.canvas.viewport().repaint()
+    return time.perf_counter() - started
+
+
+def time_queue(user, boxes):
+    """The boxes are the least sure proposals. Copies of them, off the imagery, fill the queue."""
+    far = [moved(boxes[0], 1000 + 60 * (i % 70), 60 * (i // 70)) for i in range(PROPOSALS - len(boxes))]
+    scores = [(i / PROPOSALS,) for i in range(PROPOSALS)]
+    results = make_layer([*boxes, *far], user.crs, "field=score:double", scores)
+    started = time.perf_counter()
+    user.page.jobs.queue_layer(results)
+    report(f"Queueing {PROPOSALS:,} proposals", [time.perf_counter() - started])
+    user.page.reviewing.review.click()
+    report("Next proposal", [time_proposal(user, key) for key in [ENTER, Qt.Key.Key_X] * 10])
+    started = time.perf_counter()
+    user.page.reviewer.accept_above(0)
+    report("Accepting all the rest", [time.perf_counter() - started])
+
+
 def report(name, seconds):
     median, slowest = 1000 * statistics.median(seconds), 1000 * max(seconds)
     print(f"{name:46} median {median:6.0f} ms, slowest {slowest:6.0f} ms, n={len(seconds)}")
@@ -74,6 +102,8 @@ def main(rgb, boxes_path, model=""):
     for box in near:
         time_box(user, box, after=0.4)
     report("Box on an encoded tile", [time_box(user, box) for box in near])
+    user.press(Qt.Key.Key_Escape)
+    time_queue(user, boxes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Take the pictures for docs/qgis.md, on the synthetic town.
 
-QT_QPA_PLATFORM=xcb xvfb-run -s "-screen 0 1600x1000x24" python qgis_plugin/in_qgis.py .qgis qgis_plugin/screenshots.py
+python qgis_plugin/in_qgis.py .qgis qgis_plugin/screenshots.py
 """
 
 import tempfile
@@ -36,7 +36,7 @@ def save(widget, name):
     pause(0.5)
     iface.mapCanvas().waitWhileRendering()
     pause(0.5)
-    widget.grab().save(str(IMAGES / f"qgis-{name}"), quality=85 if name.endswith("jpg") else 0)
+    widget.grab().save(str(IMAGES / f"qgis-{name}"), quality=0)
 
 
 def box_along(user, house):
@@ -69,7 +69,7 @@ def main(town):
     current = max(houses[done:], key=lambda shape: shape.area())
     box_along(user, current)
     assert user.outline() and not user.warnings(), user.warnings()
-    save(window, "mapping.jpg")
+    save(window, "mapping.png")
     user.press(ENTER)
 
     # Make the layer out of date: one house has since been extended, and one has gone.
@@ -85,14 +85,14 @@ def main(town):
     for _ in user.page.reviewer.scores:
         if user.page.reviewer.current.change != "changed":
             user.press(Qt.Key.Key_N)
-    save(window, "review.jpg")
+    save(window, "review.png")
 
     user.page.reviewer.discard()
     user.look_at(view, margin=0)
     pause(10)
     user.page.gate.click()
     user.wait()
-    save(window, "weights.jpg")
+    save(window, "weights.png")
 
     environment.choose_python("")
     user.page.setup.click()

@@ -89,7 +89,7 @@ def test_avoid_overlap_keeps_the_outline_off_a_layer_in_another_crs(user, house)
     assert feature["area_m2"] == pytest.approx(feature.geometry().area(), rel=0.01)
 
 
-def test_avoid_overlap_counts_what_entered_the_layer_after_the_outline_was_drawn(user, house):
+def test_nothing_overlaps_what_entered_the_layer_after_the_outline_was_drawn(user, house):
     layer = user.save_to(make_layer([], user.crs))
     QgsProject.instance().setAvoidIntersectionsMode(Qgis.AvoidIntersectionsMode.AvoidIntersectionsCurrentLayer)
     user.drag(house)

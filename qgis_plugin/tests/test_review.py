@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from qgis.core import Qgis, QgsFieldConstraints, QgsGeometry, QgsProject, QgsVectorLayer
+from qgis.core import Qgis, QgsDefaultValue, QgsFieldConstraints, QgsGeometry, QgsProject, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
 
 from driver import (
@@ -106,6 +106,11 @@ def test_all_above_a_score_are_one_undo_and_break_no_constraint(user, register):
     with filling_forms() as forms:
         tab.accept_all.click()
     assert (scores(user), names(register), forms) == ([0.3, 0.95], ["a", "c"], [])
+
+    register.setDefaultValueDefinition(1, QgsDefaultValue("'house ' || count(name)"))
+    tab.threshold.setValue(0)
+    tab.accept_all.click()
+    assert names(register) == ["a", "c", "house 2", "house 3"]
 
 
 def test_the_queue_survives_a_restart_and_unsaved_verdicts_come_back(user, town, register, tmp_path):

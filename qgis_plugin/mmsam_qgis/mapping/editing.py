@@ -56,7 +56,7 @@ class Editor:
         return self.choices.target()
 
     def fit(self, building: Building, replaces: int | None = None, snap: bool = False) -> Building | None:
-        """The building as the layer would take it, in the layer's CRS. None if Avoid Overlap leaves nothing of it."""
+        """The building as the layer would take it, in the layer's CRS. None if overlaps leave nothing of it."""
         layer = self.choices.target()
         building = building if layer is None else building.to(layer.crs())
         shape, crs = building.geometry, building.crs
@@ -64,12 +64,11 @@ class Editor:
             shape = self._snapped(shape, crs, _AllBut(layer, replaces))
         bounds = grown(shape.boundingBox(), WELD_METRES, crs)
 
-        def others(source: QgsVectorLayer | None) -> list[QgsGeometry]:
-            found = footprints(source, bounds, crs)
-            return [other for key, other in found.items() if not (source is layer and key == replaces)]
-
-        shape = _welded(shape, others(layer), WELD_METRES / metres_per_unit(crs, bounds.center()))
-        for other in (other for avoided in _avoided_layers(layer) for other in others(avoided)):
+        neighbours = [other for key, other in footprints(layer, bounds, crs).items() if key != replaces]
+        shape = _welded(shape, neighbours, WELD_METRES / metres_per_unit(crs, bounds.center()))
+        # No two buildings stand on the same ground, so the layer's own count even where overlaps are allowed.
+        avoided = [other for source in _avoided_layers(layer) for other in footprints(source, bounds, crs).values()]
+        for other in (*neighbours, *avoided):
             shape = polygons(shape.difference(other)) if iou(shape, other) > 0 else shape
         parts = [part for part in shape.asGeometryCollection() if part.area() > SLIVER * building.geometry.area()]
         return building.reshaped(polygons(QgsGeometry.collectGeometry(parts))) if parts else None
@@ -80,7 +79,7 @@ class Editor:
         _start_editing(layer)
         pieces = [piece for part in parts for piece in self.pieces(layer, part, replaces)]
         if not pieces:
-            raise UserError("Avoid Overlap leaves nothing of this outline, so nothing was added.")
+            raise UserError("This outline lies wholly on other polygons, so nothing was added.")
         pieces.sort(key=lambda piece: -piece.geometry.area())
         redrawn = pieces.pop(0) if replaces is not None and layer.getFeature(replaces).isValid() else None
         features = []
@@ -210,12 +209,11 @@ def _check(layer: QgsVectorLayer, succeeded: bool) -> None:
         raise UserError(f"{layer.name()}: the layer refused the edit. Choose another under Save to.")
 
 
-def _avoided_layers(target: QgsVectorLayer | None) -> list[QgsVectorLayer | None]:
+def _avoided_layers(target: QgsVectorLayer | None) -> list[QgsVectorLayer]:
+    """The other layers that are ticked for Avoid Overlap."""
     project = QgsProject.instance()
-    return {
-        Qgis.AvoidIntersectionsMode.AvoidIntersectionsCurrentLayer: [target],
-        Qgis.AvoidIntersectionsMode.AvoidIntersectionsLayers: project.avoidIntersectionsLayers(),
-    }.get(project.avoidIntersectionsMode(), [])
+    listed = project.avoidIntersectionsMode() == Qgis.AvoidIntersectionsMode.AvoidIntersectionsLayers
+    return [layer for layer in project.avoidIntersectionsLayers() if listed and layer is not target]
 
 
 def _welded(shape: QgsGeometry, neighbours: Sequence[QgsGeometry], tolerance: float) -> QgsGeometry:

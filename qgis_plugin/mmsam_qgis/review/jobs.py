@@ -12,11 +12,12 @@ from pathlib import Path
 
 from qgis.core import QgsApplication, QgsGeometry, QgsProcessingUtils, QgsVectorLayer
 from qgis.core import QgsCoordinateReferenceSystem as Crs
-from qgis.PyQt.QtCore import QObject, pyqtSignal
+from qgis.PyQt.QtCore import QObject, Qt, pyqtSignal
+from qgis.utils import OverrideCursor
 
 from ..batch.features import save_shapes
 from ..mapping.draft import Building
-from ..mapping.geometry import bounds_in, footprints, geometry_in, metres_per_unit, polygons
+from ..mapping.geometry import bounds_in, footprints, geometry_in, iou, metres_per_unit, polygons
 from ..mapping.mapper import Mapper
 from ..mapping.session import FILES, Request, Scene
 from ..messages import UserError, log, reporting
@@ -85,7 +86,7 @@ class Jobs(QObject):
 
     def queue_layer(self, results: QgsVectorLayer) -> None:
         """Propose what `update` or `segment` wrote."""
-        with reporting(self._mapper.warned.emit):
+        with reporting(self._mapper.warned.emit), OverrideCursor(Qt.CursorShape.WaitCursor):
             queued = self._reviewer.add(proposals_in(results, self._mapper.editor.layer(results.crs())))
             self._mapper.informed.emit(f"Buildings compared: {results.featureCount():,}. New proposals: {queued:,}.")
 
@@ -108,7 +109,7 @@ class Jobs(QObject):
         undecided = self._proposed(judged, crs, OPEN)
         area = polygons(judged.difference(_around(undecided, UNDECIDED_METRES, crs))) if undecided else judged
         mapped = footprints(self._choices.target(), area.boundingBox(), crs).values()
-        masks = [shape for shape in mapped if area.contains(shape.pointOnSurface())]
+        masks = [shape for shape in mapped if iou(area, shape) > 0]
         if not masks:
             raise UserError("Every building here has an open proposal. Review them first.")
         models = Path(QgsApplication.qgisSettingsDirPath(), "mmsam_qgis", "models")

@@ -29,7 +29,7 @@ from ..mapping.sensors import GENERATED
 from ..messages import UserError
 
 NEW, CHANGED, REDRAWN, NOT_FOUND = "new", "changed", "redrawn", "not found"
-COLOURS = {NEW: "#00e5ff", CHANGED: "#ff5cf0", REDRAWN: "#a98bff", NOT_FOUND: "#ff2d55"}
+COLOURS = {NEW: "#7dff6b", CHANGED: "#ff5cf0", REDRAWN: "#a98bff", NOT_FOUND: "#ff2d55"}
 # An accepted proposal is UNSAVED until the layer's edits are saved. If they never are, it is OPEN again.
 OPEN, UNSAVED, ACCEPTED, REJECTED = "open", "unsaved", "accepted", "rejected"
 _COLUMNS = ("change", "note", "state", "old_wkt", "attributes")
@@ -69,7 +69,7 @@ class Queue:
         self.open: dict[int, float] = {}  # The score of each open proposal, by key.
         self._unsaved: set[int] = set()
         self._name = target.customProperty(_KEY) or target.publicSource()
-        digest = hashlib.sha256(self._name.encode()).hexdigest()[:16]
+        digest = hashlib.sha256(f"{self._name} {target.crs().authid()}".encode()).hexdigest()[:16]
         self._path = Path(QgsApplication.qgisSettingsDirPath(), "mmsam_qgis", "proposals", f"{digest}.gpkg")
         self._table: QgsVectorLayer | None = None
         if self._path.is_file():

@@ -8,7 +8,8 @@ from functools import partial
 from qgis.core import QgsGeometry, QgsVectorLayer
 from qgis.gui import QgsMapCanvas
 from qgis.PyQt import sip
-from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
+from qgis.PyQt.QtCore import QObject, Qt, QTimer, pyqtSignal
+from qgis.utils import OverrideCursor
 
 from ..mapping.attributes import meets_constraints
 from ..mapping.draft import Building, Draft, Prompt
@@ -118,7 +119,8 @@ class Reviewer(QObject):
         keys = sorted((key for key in queue.open if queue.open[key] >= score), key=lambda key: -queue.open[key])
         done: list[int] = []
         with reporting(self._mapper.warned.emit):
-            with self._editor.command(queue.target, "Accept proposals", partial(self._settle, queue, done)):
+            settle = partial(self._settle, queue, done)
+            with OverrideCursor(Qt.CursorShape.WaitCursor), self._editor.command(queue.target, "Accept all", settle):
                 done.extend(key for key in keys if self._apply(queue.get(key), queue.target))
             left = f" Left for you to fill in their attributes: {len(keys) - len(done):,}." * (len(done) < len(keys))
             self._mapper.informed.emit(f"Proposals accepted: {len(done):,}.{left}")
@@ -131,6 +133,7 @@ class Reviewer(QObject):
             self.changed.emit()
 
     def _apply(self, proposal: Proposal, layer: QgsVectorLayer) -> bool:
+        """One at a time, so that a default such as the next free number sees the features before it."""
         if proposal.is_overtaken(layer):
             return True
         editor, old = self._editor, proposal.old_feature(layer)

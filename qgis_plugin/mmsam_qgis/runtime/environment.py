@@ -15,7 +15,7 @@ from ..messages import UserError
 
 LIBRARY = FOLDER / "library"
 FINGERPRINT, EXTRAS = "fingerprint.txt", "extras.txt"
-_PURPOSES = {"train": "training and other SAM models", "gpu": "the graphics card"}
+_PURPOSES = {"train": "training", "gpu": "the graphics card", "sam1": "SAM 1", "sam2": "larger SAM 2.1 models"}
 _SETTING = "mmsam_qgis/python"
 
 

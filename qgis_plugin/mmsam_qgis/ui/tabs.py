@@ -143,5 +143,5 @@ class ReviewTab(QWidget):
             widget.setEnabled(proposal is not None)
         least = self.threshold.value()
         sure = sum(score >= least for score in scores)
-        self.accept_all.setText(f"Accept {sure:,} from score")
+        self.accept_all.setText(f"Accept all {sure:,} above")
         self.accept_all.setEnabled(sure > 0)
