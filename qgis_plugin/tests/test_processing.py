@@ -108,7 +108,7 @@ def test_heights_are_added_to_rows_that_stay_as_they_are(town, register):
     measured = processing.run("mmsam:heights", parameters)["OUTPUT"]
     names = register.fields().names()
     assert whole_rows(measured, names) == whole_rows(register, names)
-    assert all(1.5 < f["height_m"] <= f["roof_top_m"] < 40 for f in measured.getFeatures())
+    assert [f.attributeMap() for f in measured.getFeatures() if not 1.5 < f["height_m"] <= f["roof_top_m"] < 40] == []
 
 
 def test_a_sensor_that_only_the_projects_transformation_places_is_refused(town, register, tmp_path):

@@ -49,7 +49,7 @@ class Jobs(QObject):
     def activity(self) -> tuple[str, int] | None:
         """What is going on, and its percentage or -1."""
         if self.background.busy:
-            return self.background.step, self.background.percent
+            return f"{self.background.title}… {self.background.step}", self.background.percent
         return ("Searching this view…", -1) if self._request else None
 
     def cancel(self) -> None:
@@ -117,7 +117,7 @@ class Jobs(QObject):
         folder = models / time.strftime("Tuned %Y-%m-%d %H.%M.%S")
         area = polygons(QgsGeometry.unaryUnion([area, *masks]))
         arguments = [f"--masks={save_shapes(masks, crs)}", "--complete", TRAINING_TIME, f"--output={folder}"]
-        self._run("Learning from this area", "train", scene, area, arguments, partial(self.finish_learning, folder))
+        self._run("Learning", "train", scene, area, arguments, partial(self.finish_learning, folder))
 
     def finish_learning(self, folder: Path, error: str) -> None:
         path = folder / "report.json"

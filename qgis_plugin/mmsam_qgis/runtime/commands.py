@@ -64,7 +64,7 @@ class Background(QObject):
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self.step, self.percent = "", -1
+        self.title, self.step, self.percent = "", "", -1
         self._task: _Task | None = None
 
     @property
@@ -74,7 +74,7 @@ class Background(QObject):
     def start(self, title: str, work: Work, done: Callable[[str], None]) -> None:
         """`done` is given the error, or "" after a success."""
         task = self._task = _Task(title, work)
-        self._done, self.step, self.percent = done, title, -1
+        self._done, self.title, self.step, self.percent = done, title, "", -1
         task.feedback.stepped.connect(self._show_step)
         task.feedback.logged.connect(self.logged)
         task.progressChanged.connect(self._show_percent)

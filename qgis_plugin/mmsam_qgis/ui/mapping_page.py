@@ -103,7 +103,7 @@ class MappingPage(QWidget):
         self.mapper.changed.connect(self._patience.start)
         self.mapper.session.activity.connect(self._activity_changed)
         signals = self.mapper.changed, self.reviewer.changed, self.jobs.changed, self.tool.street_changed
-        for signal in (*signals, self._patience.timeout):
+        for signal in (*signals, self.tabs.currentChanged, self._patience.timeout):
             signal.connect(self._show_state)
         QgsProject.instance().cleared.connect(self.stop_all)
 
@@ -152,6 +152,9 @@ class MappingPage(QWidget):
             return f"{_measures(draft)}\nScore {score:.2f}{replaces}"
         if draft and not draft.pending:
             return "No new building found. Click on its roof, or drag a new box."
+        if self.tabs.currentWidget() is self.reviewing:
+            waiting = "Review the proposals one by one, or accept the surest at once."
+            return waiting if self.reviewer.scores else "Look for buildings, or for changes, in this view."
         return "Drag a box around a building, or click on its roof."
 
 

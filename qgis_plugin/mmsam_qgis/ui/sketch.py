@@ -16,9 +16,9 @@ SHADOW = QColor(0, 0, 0, 110)  # Keeps a line visible on bright roofs.
 class Sketch:
     def __init__(self, canvas: QgsMapCanvas) -> None:
         self._canvas = canvas
-        self.old = self._polygon(EXCLUDE, width=2, fill=30)
         self.preview = self._polygon(OUTLINE, width=1, fill=35)
-        self.outline = self._polygon(OUTLINE, width=2, fill=60)
+        self.outline = self._polygon(OUTLINE, width=2, fill=45)
+        self.old = self._polygon(EXCLUDE, width=2, fill=20, style=Qt.PenStyle.DashLine)
         self._box = self._polygon(PROMPT, width=1, fill=0, style=Qt.PenStyle.DashLine)
         self._drag = self._polygon(PROMPT, width=1, fill=25, style=Qt.PenStyle.DashLine)
         self._clicks = {True: self._points(INCLUDE), False: self._points(EXCLUDE)}
