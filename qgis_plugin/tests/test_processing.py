@@ -50,13 +50,14 @@ def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, tmp_path):
     house, other = (feature.geometry() for feature in list(truth.getFeatures())[:2])
     x0, y0, x1, y1 = other.boundingBox().toRectF().getCoords()
     bow_tie = QgsGeometry.fromWkt(f"POLYGON (({x0} {y0}, {x1} {y1}, {x1} {y0}, {x0} {y1}, {x0} {y0}))")
-    fields = "field=fid:integer&field=geom:string&field=name:string&field=score:string"
-    rows = [(7, "x", name, "good") for name in "abc"]
+    fields = "field=fid:integer&field=geom:string&field=name:string&field=score:string&field=change:string"
+    rows = [(7, "x", name, "good", "unchanged") for name in "abc"]
     boxes = make_layer([house, bow_tie, QgsGeometry()], truth.crs(), fields, rows)
     parameters = {"RGB": str(town["rgb"]), "BOXES": boxes, "OUTPUT": str(tmp_path / "found.gpkg")}
     found = list(QgsVectorLayer(processing.run("mmsam:segment", parameters)["OUTPUT"]).getFeatures())
-    assert [(f["fid"], f["geom"], f["name"], f["prompt_score"]) for f in found] == rows
+    assert [(f["fid"], f["geom"], f["name"], f["prompt_score"], f["change"]) for f in found] == rows
     assert [f.geometry().isEmpty() for f in found] == [False, False, True]
+    assert 0.6 < iou(found[0].geometry(), house) < 0.999
 
 
 @pytest.fixture
@@ -103,8 +104,9 @@ def test_update_leaves_the_rows_unaltered_and_follows_the_projects_datum_transfo
     }
 
 
-def test_heights_are_added_to_rows_that_stay_as_they_are(town, register):
-    parameters = {"DSM": str(town["dsm"]), "UNITS": "dsm=m", "FOOTPRINTS": register, "OUTPUT": "memory:"}
+def test_heights_are_added_to_rows_that_stay_as_they_are(town, register, tmp_path):
+    gdal.Warp(str(tmp_path / "dsm.tif"), str(town["dsm"]), dstSRS=QgsRasterLayer(str(town["rgb"])).crs().authid())
+    parameters = {"DSM": str(tmp_path / "dsm.tif"), "UNITS": "dsm=m", "FOOTPRINTS": register, "OUTPUT": "memory:"}
     measured = processing.run("mmsam:heights", parameters)["OUTPUT"]
     names = register.fields().names()
     assert whole_rows(measured, names) == whole_rows(register, names)

@@ -65,7 +65,7 @@ class Joined:
         """`redraws` is False for a command that leaves every geometry as it is."""
         register = next((rows for rows in given if rows.name == "FOOTPRINTS"), None)  # Its geometries may be kept.
         self.crs = register.crs if register and register.crs.isValid() else result.crs()
-        self._given, self._redraws = given, redraws
+        self._given, self._register, self._redraws = given, register, redraws
         self._transform = QgsCoordinateTransform(result.crs(), self.crs, context)
         own = _fields([field for rows in given for field in rows.fields if field.name().lower() not in WRITTEN])
         # The result's key, and what it repeats of the user's fields, are left out.
@@ -101,11 +101,11 @@ class Joined:
         numbers = ((rows, values.get(rows.key)) for rows in self._given)
         old = next((rows.features[int(number)] for rows, number in numbers if number not in (None, NULL)), None)
         own = {} if old is None else old.attributeMap()
-        if old is not None and values.get("old_wkt") and values.get("change") not in KEPT_AS_IS:
+        kept = self._register is not None and (not self._redraws or values.get("change") in KEPT_AS_IS)
+        if self._register and old is not None and not kept and values.get("old_wkt"):
             values["old_wkt"] = old.geometry().asWkt()
         feature = QgsFeature(self.fields)
         feature.setAttributes([*(own.get(name) for name in self._own), *(values[name] for name in self._added)])
-        kept = old is not None and (not self._redraws or values.get("change") in KEPT_AS_IS)
         feature.setGeometry(old.geometry() if old is not None and kept else _moved(row.geometry(), self._transform))
         return feature
 

@@ -191,8 +191,7 @@ def proposals_in(results: QgsVectorLayer, target: QgsVectorLayer) -> Iterator[Pr
             stated = shape if stated.isEmpty() else stated
             near = footprints(target, stated.boundingBox(), target.crs()).values()
             old = max(near, key=partial(iou, stated), default=None)
-            # A row that has been edited since is left alone. An update by release 0.1.0 does not state old outlines.
-            if old is None or iou(old, stated) < (0.5 if change == REDRAWN and "old_wkt" not in values else 0.95):
+            if old is None or iou(old, stated) < 0.95:  # A row that has been edited since is left alone.
                 continue
         score = next((values[name] for name in ("change_score", "score") if isinstance(values.get(name), float)), 0.0)
         measures = {name: values.get(name) for name in MEASURED}
