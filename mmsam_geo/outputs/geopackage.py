@@ -48,6 +48,7 @@ def place_layer(draft: Path, path: Path, overwrite: bool) -> None:
         _check_room(draft, path)
         _drop_layer(database)
         _copy_layer(database)
+        _add_triggers(database, draft.with_name("template.gpkg"))  # last: they call functions that only GDAL provides
         database.execute("COMMIT")
 
 
@@ -181,9 +182,12 @@ def _copy_layer(database: sqlite3.Connection) -> None:
         _copy_metadata(database)
     if "gpkg_data_columns" in tables:
         _copy_descriptions(database)
-    # The index's triggers come last, because they call functions that only GDAL provides. Version 1.4 changed them.
+
+
+def _add_triggers(database: sqlite3.Connection, scratch: Path) -> None:
+    """Those that GDAL writes for the target's version: GeoPackage 1.4 replaced some of the index's."""
     [(version,)] = database.execute("PRAGMA main.user_version")
-    with closing(empty_geopackage(version="1.4" if version >= 10400 else "1.2")) as template:
+    with closing(empty_geopackage(scratch, version="1.4" if version >= 10400 else "1.2")) as template:
         for statement in triggers(template).values():
             database.execute(statement)
 

@@ -68,14 +68,11 @@ def stage(chunks: Iterable[gpd.GeoDataFrame], path: Path, layout: Layout) -> tup
     first = next(frames)
     # In other formats the key is a column like any other, which may well be named fid.
     key = FID if layout.suffix == ".gpkg" else "mmsam_row"
-    with (
-        closing(empty_geopackage(first.crs, layout.geometry_type, layout.metadata, key=key)) as template,
-        closing(sqlite3.connect(path, isolation_level=None)) as database,
-    ):
+    with closing(empty_geopackage(path, first.crs, layout.geometry_type, layout.metadata, key=key)) as database:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")  # a broken draft is thrown away
-        template.backup(database)
         database.execute("BEGIN")
-        for name in triggers(template):  # they call functions that only GDAL provides
+        suspended = triggers(database)  # they call functions that only GDAL provides
+        for name in suspended:
             database.execute(f"DROP TRIGGER {name}")
         table = _Table(database, first, layout, key)
         for chunk in chain([first], frames):
@@ -83,7 +80,7 @@ def stage(chunks: Iterable[gpd.GeoDataFrame], path: Path, layout: Layout) -> tup
                 raise ValueError("every chunk must have the columns and the CRS of the first")
             table.append(chunk)
         table.finish()
-        for statement in triggers(template).values():
+        for statement in suspended.values():
             database.execute(statement)
         database.execute("COMMIT")
     return len(table.keys), first.crs
@@ -123,13 +120,14 @@ class Staged:
 
 
 def empty_geopackage(
+    path: Path,
     crs: CRS | None = None,
     geometry_type: str = "Unknown",
     metadata: Mapping[str, str] | None = None,
     version: str = "1.2",  # older QGIS warns of newer versions
     key: str = FID,
 ) -> sqlite3.Connection:
-    """In memory, with a layer that has no rows or attributes."""
+    """A new file, with a layer that has no rows or attributes. pyogrio mistakes some paths, so it writes to memory."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided|.*extension should be")
@@ -143,9 +141,11 @@ def empty_geopackage(
             dataset_options={"VERSION": version},
             layer_options={"FID": key},
         )
-    database = sqlite3.connect(":memory:")
-    database.deserialize(file.getvalue())
-    return database
+    try:
+        path.write_bytes(file.getvalue())
+    except OSError as error:
+        raise sqlite3.OperationalError(error.strerror) from error  # as any later write to it would
+    return sqlite3.connect(path, isolation_level=None)
 
 
 def triggers(database: sqlite3.Connection) -> dict[str, str]:

@@ -196,8 +196,9 @@ def _read_layer(path: Path, layer: str, location: _Location) -> tuple[pd.DataFra
         exact = curved_or_measured(path, layer, info["fid_column"]) if info["fid_column"] else {}
         pairs = zip(shapes, keys, strict=True)
         schema = replace(schema, stored={shape.wkb: exact[key] for shape, key in pairs if key in exact and shape})
-    elif driver == "OpenFileGDB" and path.suffix.lower() != ".gdbtable":
-        schema = describe_geodatabase(schema, path, layer)
+    elif driver == "OpenFileGDB":
+        with suppress(DataLayerError):  # a lone table, or a geodatabase of ArcGIS 9, has no such list
+            schema = describe_geodatabase(schema, path, layer)
     frame = gpd.GeoDataFrame(rows.rename(columns={"geometry": "geometry_"}), geometry=shapes, crs=meta["crs"])
     wanted = location.settings.get("geometrytype", "").lower().removeprefix("multi")
     for kind, dimension in DIMENSIONS.items():

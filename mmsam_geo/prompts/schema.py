@@ -65,10 +65,8 @@ def curved_or_measured(path: Path, layer: str, key: str) -> dict[int, bytes]:
     if not (curves or column["m"]):
         return {}
     fields = f"CAST({quoted(key)} AS TEXT) AS number, hex({quoted(column['column_name'])}) AS blob"
-    blobs = {
-        int(row["number"]): bytes.fromhex(row["blob"]) for row in _query(path, f"SELECT {fields} FROM {quoted(layer)}")
-    }  # nosec B608
-    return {number: wkb_of(blob) for number, blob in blobs.items() if blob}
+    rows = _query(path, f"SELECT {fields} FROM {quoted(layer)}")  # nosec B608
+    return {int(row["number"]): wkb_of(bytes.fromhex(row["blob"])) for row in rows if row["blob"]}
 
 
 def wkb_of(blob: bytes) -> bytes:
