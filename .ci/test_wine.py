@@ -81,3 +81,19 @@ def test_serve_outlines_a_box(windows, town):
     feed = "".join(json.dumps(request, ensure_ascii=False) + "\n" for request in requests)
     reply = json.loads(windows("-m", "mmsam_geo", "serve", input=feed, cwd=town.boxes.parent).splitlines()[-1])
     assert gpd.GeoSeries.from_wkt([reply["result"]["geometry"]])[0].intersection(box).area > 0.3 * box.area
+
+
+def test_an_output_that_gdal_has_open_is_refused_at_the_start(windows, town):
+    code = """
+import shutil, rasterio, sys
+from mmsam_geo import InputError
+from mmsam_geo.outputs.geotiff import check_geotiff
+shutil.copy(sys.argv[1], "open.tif")
+with rasterio.open("open.tif"):
+    try:
+        check_geotiff("open.tif", overwrite=True)
+    except InputError as error:
+        print("in use" in str(error))
+check_geotiff("open.tif", overwrite=True)
+"""
+    assert windows("-c", code, town.sources["rgb"].name, cwd=town.boxes.parent).split() == ["True"]

@@ -23,6 +23,8 @@ from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.spec import ModelSpec
 
 BLOB, MAX_BYTES = "graph.blob", 2 * 10**9
+MAX_BATCHED_WINDOW = 64
+"""Logits a side. Larger windows are decoded no faster in a batch, and OpenVINO keeps the memory of its largest run."""
 
 
 class OpenVinoRuntime:
@@ -61,6 +63,9 @@ class OpenVinoRuntime:
         return self._compiled[part][0]
 
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
+        if part.kind == "decode" and len(inputs[0]) > 1 and inputs[-1].shape[-1] > MAX_BATCHED_WINDOW:
+            singles = [self.run(part, [array[None] for array in row]) for row in zip(*inputs, strict=True)]
+            return [np.concatenate(outputs) for outputs in zip(*singles, strict=True)]
         request = self.load(part).create_infer_request()
         if part.kind != "encode":  # Cancelling a graph whose shapes vary leaves it with half of them changed, for good.
             return list(request.infer(list(inputs), share_inputs=True).to_tuple())
