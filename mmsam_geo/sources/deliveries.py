@@ -23,9 +23,7 @@ from mmsam_geo.sources.damage import Unreadable, open_each, tolerating
 from mmsam_geo.sources.handles import Handles
 from mmsam_geo.sources.lattice import is_blank
 from mmsam_geo.sources.paths import (
-    OTHER_TEXT_SUFFIXES,
     POINT_SUFFIXES,
-    TEXT_SUFFIXES,
     absolute,
     is_local_file,
     on_disk,
@@ -36,7 +34,7 @@ from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.raster_file import NotGeoreferenced, RasterFile
 from mmsam_geo.sources.remote import is_url, redacted, remote_stamp
 from mmsam_geo.sources.stored import StoredRaster
-from mmsam_geo.sources.text_grid import TextGrid
+from mmsam_geo.sources.text_grid import TextGrid, is_text_grid
 from mmsam_geo.sources.web_maps import WEB_MERCATOR, is_service, open_service, place_slippy_tiles
 
 logger = logging.getLogger(__name__)
@@ -45,7 +43,6 @@ SAME_GROUND = 2 / 3
 """A file that others cover by more than this share is no tile with an overlap."""
 _COMPARED = 8  # files
 _SIDE = 96  # pixels of a window in which two files are compared
-_TEXT = TEXT_SUFFIXES | OTHER_TEXT_SUFFIXES
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 _REFERS_ELSEWHERE = re.compile(r"(?<!\.aux)\.xml$|\.gti(\.\w+)?$|^/vsi|^\w\w+:(?!//)", re.IGNORECASE)
 
@@ -65,7 +62,7 @@ def open_files(
         advance()
         if is_service(name):
             return open_service(name, area)
-        if is_local_file(name) and suffix_of(name) in _TEXT:
+        if is_text_grid(name):
             return TextGrid(name, crs)
         try:
             return RasterFile(name, crs, handles)
@@ -161,7 +158,7 @@ def files_read(locations: Sequence[str]) -> list[str]:
             if path.with_suffix(".prj").is_file():
                 add(str(path.with_suffix(".prj")), False)
             members = []
-            if suffix_of(name) not in _TEXT:
+            if not is_text_grid(name):
                 with suppress(Unreadable), handles.borrow(str(path)) as dataset:
                     members = dataset.files
             for member in members:

@@ -167,11 +167,12 @@ def _with_zipped_files(files: Sequence[str]) -> list[str]:
             raise InputError(f"{archive}: is truncated or not a ZIP. Download it again.") from error
         for member in members:
             path = Path(archive, member.filename)
+            is_outside = not path.is_relative_to(archive) or ".." in Path(member.filename).parts
+            if is_outside or path.name.startswith(".") or (path.name, member.file_size) in loose:
+                continue
             if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{archive}: has a password or an unusual compression. Unzip it first.")
-            inside = path.is_relative_to(archive) and ".." not in Path(member.filename).parts
-            if inside and not path.name.startswith(".") and (path.name, member.file_size) not in loose:
-                found.append(str(path))
+            found.append(str(path))
     return sorted(found)
 
 

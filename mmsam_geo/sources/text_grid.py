@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,30 @@ from rasterio.windows import Window
 from mmsam_geo.cache import CacheEntry, cap_bytes, digest, file_stamp
 from mmsam_geo.errors import InputError
 from mmsam_geo.sources.damage import Unreadable
-from mmsam_geo.sources.paths import absolute, on_disk, open_binary
+from mmsam_geo.sources.paths import (
+    OTHER_TEXT_SUFFIXES,
+    TEXT_SUFFIXES,
+    absolute,
+    is_local_file,
+    on_disk,
+    open_binary,
+    suffix_of,
+)
 from mmsam_geo.sources.remote import brief
 from mmsam_geo.sources.stored import Band, StoredRaster, nearest_indices
 
 CAP_VARIABLE, DEFAULT_GB = "MMSAM_GEO_GRID_CACHE_GB", 10.0
 _VERSION = 1
 _MAX_CELLS_PER_POINT = 100  # a grid emptier than this is a cloud of points with rounded coordinates
+
+
+def is_text_grid(location: str) -> bool:
+    """By its name, unless it starts like one of the text formats that GDAL reads, as ArcGIS's .txt does."""
+    if not is_local_file(location) or suffix_of(location) not in TEXT_SUFFIXES | OTHER_TEXT_SUFFIXES:
+        return False
+    with suppress(OSError), open_binary(location) as (file, _):
+        return not re.match(rb"\s*(ncols|nrows|north:|DSAA)", file.read(64), re.IGNORECASE)
+    return True
 
 
 class TextGrid(StoredRaster):

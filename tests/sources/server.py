@@ -45,6 +45,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.answer(400, ERROR_PAGE)
         if url.path.endswith("ortho.tif"):
             return self.send_range(PATH.read_bytes(), stall="stalling" in url.path)
+        if "stalling" in url.path:
+            time.sleep(60)
         if url.path.endswith("/wms") and query.get("layers") == "ortho" and query.get("token") == "s3cret":
             crs, bounds = query.get("crs") or query["srs"], [float(edge) for edge in query["bbox"].split(",")]
             if query.get("crs") == "EPSG:4326":

@@ -112,6 +112,11 @@ def test_a_folder_of_text_grids_in_any_order(tmp_path, name):
     np.testing.assert_allclose(pixels.values, HEIGHTS.values, atol=0.15)  # coordinates are rounded to 1 cm
 
 
+def test_an_esri_grid_named_txt_is_not_taken_for_lines_of_points(tmp_path):
+    path = HEIGHTS.save(tmp_path / "a.txt", "AAIGrid")
+    np.testing.assert_array_equal(source("height", path).read(HEIGHTS.grid).values, HEIGHTS.values)
+
+
 @pytest.mark.parametrize(("text", "cause"), [("1 2 3\n4 5\nfive 6 7\n", "lines of x, y and z"), (None, "regular grid")])
 def test_text_that_is_no_grid_is_refused(tmp_path, text, cause):
     scattered = np.random.default_rng(0).uniform(0, 100, (500, 3))

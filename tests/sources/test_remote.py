@@ -100,10 +100,13 @@ def test_a_failure_shows_no_secret_and_no_error_page(host, served, form, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_stalled_server_is_waited_for_once(host, monkeypatch):
+@pytest.mark.parametrize("path", ["ortho.tif", "wms?LAYERS=ortho"])
+def test_a_stalled_server_is_waited_for_once(host, monkeypatch, path):
     monkeypatch.setitem(handles._GDAL_OPTIONS, "GDAL_HTTP_LOW_SPEED_TIME", 1)
     monkeypatch.setitem(handles._GDAL_OPTIONS, "GDAL_HTTP_MAX_RETRY", 0)
-    source = Scene.open({"rgb": f"http://{host}/stalling/ortho.tif"}).sources["rgb"]
+    source = Scene.open(
+        {"rgb": f"http://{host}/stalling/{path}"}, extent=IMAGE.grid.geographic_extent.boundingbox
+    ).sources["rgb"]
     with tolerating() as damage:
         assert not source.read(WINDOW).valid.any()
     assert damage

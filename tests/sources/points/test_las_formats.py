@@ -73,6 +73,7 @@ def test_refusals(data, name, cause):
         ("sample_c.las", CRS(32610), 1),
     ],
 )
+@pytest.mark.slow
 def test_heights_agree_with_the_points(data, name, crs, z_unit):
     """Nine tenths of the area lie below the same height, whether by the raster or by each square's top point."""
     path = data / "formats/las" / name
@@ -94,6 +95,7 @@ def test_heights_agree_with_the_points(data, name, crs, z_unit):
     )
 
 
+@pytest.mark.slow
 def test_filter_finds_the_ground_of_a_real_hillside(data, tmp_path):
     path = data / "scenes/dordogne/points.laz"
     cloud = laspy.read(path)

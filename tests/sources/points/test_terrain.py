@@ -138,6 +138,7 @@ def test_real_heights_are_left_alone(data, scene):
 
 
 @pytest.mark.parametrize("nodata", [-9999, None])
+@pytest.mark.slow
 def test_real_heights_come_back_from_a_sloping_dsm_with_holes(data, write_raster, nodata):
     original = elevation(data / "scenes/beziers-centre/height.tif", "height")
     grid = original.rasters[0].grid
