@@ -57,6 +57,7 @@ def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, tmp_path):
     found = list(QgsVectorLayer(processing.run("mmsam:segment", parameters)["OUTPUT"]).getFeatures())
     assert [(f["fid"], f["geom"], f["name"], f["prompt_score"], f["change"]) for f in found] == rows
     assert [f.geometry().isEmpty() for f in found] == [False, False, True]
+    assert "MMSAM_GEO_MODEL=" in QgsVectorLayer(parameters["OUTPUT"]).metadata().abstract()
     assert 0.6 < iou(found[0].geometry(), house) < 0.999
 
 

@@ -21,7 +21,7 @@ from qgis.core import (
 
 from ..review.proposals import COLOURS, change_renderer
 from .command import Command, Parameters
-from .features import Joined
+from .features import Joined, provenance
 
 POLYGONS, POINTS = QgsProcessing.SourceType.TypeVectorPolygon, QgsProcessing.SourceType.TypeVectorPoint
 LINES = QgsProcessing.SourceType.TypeVectorLine
@@ -65,12 +65,25 @@ class _ToBuildings(Command):
             return {}
         result = QgsVectorLayer(f"{path}|layername=buildings", "buildings", "ogr")
         rows = Joined(result, self.given, context.transformContext(), self.redraws)
-        layout = rows.fields, rows.kind, rows.crs
-        sink, key = self.parameterAsSink(parameters, "OUTPUT", context, *layout, layerOptions=rows.layer_options())
+        self._provenance = provenance(path)
+        layout, options = (rows.fields, rows.kind, rows.crs), [*rows.layer_options(), f"DESCRIPTION={self._provenance}"]
+        sink, key = self.parameterAsSink(parameters, "OUTPUT", context, *layout, layerOptions=options)
         if sink is None or not sink.addFeatures(rows.features, QgsFeatureSink.Flag.FastInsert):
             raise QgsProcessingException(self.invalidSinkError(parameters, "OUTPUT"))
         self._output = key
         return {"OUTPUT": key}
+
+    def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: QgsProcessingFeedback) -> Parameters:
+        layer = QgsProcessingUtils.mapLayerFromString(self._output, context) if self._output else None
+        if isinstance(layer, QgsVectorLayer):
+            self.finish(layer)
+        return {}
+
+    def finish(self, layer: QgsVectorLayer) -> None:
+        """Say how the layer was made, for a format that has no description of its own."""
+        metadata = layer.metadata()
+        metadata.setAbstract(self._provenance)
+        layer.setMetadata(metadata)
 
 
 class Segment(_ToBuildings):
@@ -110,12 +123,9 @@ class Update(_ToBuildings):
         self.add_option(redraw, "For a layer whose outlines are poor throughout.", advanced=False)
         self.add_outlining()
 
-    def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: QgsProcessingFeedback) -> Parameters:
-        """Colour the outlines by their change."""
-        layer = QgsProcessingUtils.mapLayerFromString(self._output, context) if self._output else None
-        if isinstance(layer, QgsVectorLayer):
-            layer.setRenderer(change_renderer("change", CHANGE_COLOURS))
-        return {}
+    def finish(self, layer: QgsVectorLayer) -> None:
+        super().finish(layer)
+        layer.setRenderer(change_renderer("change", CHANGE_COLOURS))
 
 
 class Heights(_ToBuildings):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import html
+import re
+import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 
 from qgis.core import (
     NULL,
@@ -108,6 +112,14 @@ class Joined:
         feature.setAttributes([*(own.get(name) for name in self._own), *(values[name] for name in self._added)])
         feature.setGeometry(old.geometry() if old is not None and kept else _moved(row.geometry(), self._transform))
         return feature
+
+
+def provenance(path: str) -> str:
+    """What the library recorded in its GeoPackage about how it was made. QGIS does not read that by itself."""
+    with closing(sqlite3.connect(path)) as database:
+        text = "".join(row[0] for row in database.execute("SELECT metadata FROM gpkg_metadata"))
+    items = re.findall(r'key="(MMSAM_GEO_\w+)">([^<]*)<', text)
+    return "\n".join(f"{key}={html.unescape(value)}" for key, value in items)
 
 
 def save_shapes(shapes: Iterable[QgsGeometry], crs: Crs) -> str:

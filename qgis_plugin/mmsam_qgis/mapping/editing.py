@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from qgis.core import (
     Qgis,
@@ -19,14 +19,15 @@ from qgis.core import (
 )
 from qgis.core import QgsCoordinateReferenceSystem as Crs
 from qgis.gui import QgisInterface, QgsMapToolEdit
-from qgis.PyQt import sip
-from qgis.PyQt.QtWidgets import QUndoCommand
+from qgis.PyQt import QtGui, QtWidgets, sip
 
 from ..messages import UserError
 from .attributes import FIELDS, HEIGHTS, Forms, refresh_measures
 from .draft import Building, Settle
 from .geometry import footprints, geometry_in, grown, iou, metres_per_unit, point_in, polygons, with_vertices_moved
 from .session import Scene
+
+QUndoCommand: Any = getattr(QtGui, "QUndoCommand", None) or QtWidgets.QUndoCommand  # Qt 6 moved it.
 
 WELD_METRES = 0.02  # A shared corner comes back from two reprojections less than this far off.
 MIN_SNAPPED_IOU = 0.7  # From far above, a tolerance in pixels would fold a house up.
