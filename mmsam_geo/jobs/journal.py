@@ -61,13 +61,14 @@ class SpatialTable:
         """Those that exist, in order."""
         return self._select("SELECT value FROM json_each(:numbers)", numbers)
 
-    def with_neighbours(self, numbers: Collection[int]) -> dict[int, Any]:
-        """Like `get`, with every value whose bounds meet theirs."""
+    def with_neighbours(self, numbers: Collection[int], margin: float = 0) -> dict[int, Any]:
+        """Like `get`, with every value whose bounds come within `margin` of theirs."""
         return self._select(
             f"""SELECT value FROM json_each(:numbers) UNION
             SELECT b.id FROM json_each(:numbers) AS n
             CROSS JOIN {self._name}_bounds AS a ON a.id = n.value
-            CROSS JOIN {self._name}_bounds AS b ON b.x0 <= a.x1 AND b.x1 >= a.x0 AND b.y0 <= a.y1 AND b.y1 >= a.y0""",  # nosec B608
+            CROSS JOIN {self._name}_bounds AS b ON b.x0 <= a.x1 + {margin} AND b.x1 >= a.x0 - {margin}
+                AND b.y0 <= a.y1 + {margin} AND b.y1 >= a.y0 - {margin}""",  # nosec B608
             numbers,
         )
 
