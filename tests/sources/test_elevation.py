@@ -62,10 +62,13 @@ def test_centimetres_and_millimetres_are_refused_until_stated(heights, key, leve
     assert_houses(heights({key: unit}, **values, dtype="int32"))
 
 
-def test_roofs_tell_untagged_feet_from_metres(heights, tmp_path):
+def test_roofs_tell_untagged_feet_from_metres(heights, tmp_path, caplog):
     town = HOUSES + 14 * (np.hypot(X - 32, Y - 32) < 4)  # with a tree
+    in_oregon = Raster((60 + town[None]).astype("float32") / 0.3048, Affine(1, 0, 5e5, 0, -1, 49e5), "EPSG:26910")
     with pytest.raises(InputError, match="suggest feet"):
-        heights(dsm=(60 + town) / 0.3048)
+        Scene.open({"dsm": in_oregon.save(tmp_path / "utm.tif")})
+    assert heights(dsm=60 + 3.2 * town).read(GRID).values.max() > 40  # in France, these are houses of four storeys
+    assert "suggest feet" in caplog.text
     assert heights(dsm=60 + town).read(GRID).values.max() == pytest.approx(14, abs=0.3)
     in_feet = Raster((60 + town[None]).astype("float32"), Affine(3.28, 0, 1_639_000, 0, -3.28, 1_455_000), "EPSG:2903")
     with pytest.raises(InputError, match="suggest metres"):

@@ -1,5 +1,7 @@
 """What a surface really is, told from a few small windows: metres or not, elevations or heights, with ground or not."""
 
+import logging
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -7,9 +9,11 @@ from odc.geo import Geometry
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.sources.crs import project, unit_length
+from mmsam_geo.sources.crs import LONLAT, is_local, project, unit_length
 from mmsam_geo.sources.source import Source
 from mmsam_geo.sources.terrain.cells import CellLattice, Cells, Layer, Window
+
+logger = logging.getLogger(__name__)
 
 _WINDOWS = 9
 _SIZE = 32  # cells
@@ -56,10 +60,13 @@ class Sample:
                 else None
             )
         if hint:
-            raise InputError(
+            message = (
                 f"{self._surface.label}: states no vertical unit, and its roofs suggest {hint}. "
                 f"State the unit, as in --unit {key}=ft or --unit {key}=m."
             )
+            if _may_be_in_feet(self._area):
+                raise InputError(message)
+            logger.warning("%s Until then it is read as metres.", message)
 
     def _middle(self, lattice: CellLattice, reach: int) -> Window:
         area = project(self._area, lattice.crs)
@@ -130,6 +137,15 @@ class Sample:
         islands, count = ndimage.label(ndimage.maximum_filter(held, 3))
         areas = np.bincount(islands[held], minlength=count + 1)
         return bool(np.count_nonzero(areas > 10) >= 3 and areas.max() < min(0.6 * areas.sum(), 20_000))
+
+
+def _may_be_in_feet(area: Geometry) -> bool:
+    """Surveys use feet in North America. Elsewhere, a town of tall houses is far the likelier."""
+    assert area.crs is not None  # nosec B101
+    if unit_length(area.crs) != 1 or is_local(area.crs):
+        return unit_length(area.crs) != 1
+    longitude, latitude = area.crs.transformer_to_crs(LONLAT)(*area.centroid.coords[0])
+    return bool(longitude < -64 and latitude > 17)
 
 
 def _are_too_tall(cells: Cells) -> bool:
