@@ -12,7 +12,7 @@ from odc.geo.geobox import GeoBox
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.clicks import obeying
 from mmsam_geo.inference.passes import decode, fuse, share_seen
-from mmsam_geo.inference.placing import ShapedPrompt
+from mmsam_geo.inference.placing import BOX_LIKE, ShapedPrompt
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime, outlining_parts
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
@@ -20,6 +20,7 @@ from mmsam_geo.inference.voids import across_voids
 from mmsam_geo.models.prompting import LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.pixels import Pixels
+from mmsam_geo.polygons.edges import EdgeMap
 from mmsam_geo.polygons.trace import main_parts, offset, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.grid import FINEST
@@ -28,7 +29,7 @@ from mmsam_geo.scene.tiles import Tile, plan_tiles
 MAX_REACH = 1000
 """Pixels. A clicked building is followed no farther from its clicks."""
 SHAPE_SLACK = 0.5
-"""Metres by which a building may stick out of a prompt's own shape."""
+"""Metres by which a building may stick out of a prompt's own shape, unless that is a turned box."""
 SEEN = 0.2
 """A sensor shows a building if its own mean probability of one, within the outline, is at least this."""
 UNSEEN_LOGIT = -3.0
@@ -47,6 +48,8 @@ class Embedding:
     """By sensor, the gate's weight in each 16 px."""
     evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """For each sensor that the detector knows, its logits on that sensor's own features. See `detector_logits`."""
+    edges: EdgeMap | None = None
+    """The tile's photo and heights, if it has either, for fitting walls to."""
 
     @property
     def seen(self) -> NDArray[np.bool_]:
@@ -61,6 +64,7 @@ class Logits:
     values: NDArray[np.float32]
     transform: Affine
     """From column and row, counted at the cells' corners, to the grid's CRS."""
+    edges: EdgeMap | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class Predictor:
         """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
         window = tile.window(self.grid)
         read = self.scene.read if self.co_registered else self.scene.read_unaligned
-        features, valid = {}, {}
+        features, valid, pictures = {}, {}, []
         for sensor, encoder in self.encoders.items():
             pixels = read(sensor, window)
             if pixels.valid.any():
@@ -132,9 +136,11 @@ class Predictor:
                 before_run()
                 features[sensor] = self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image[None]])
                 valid[sensor] = share_seen(pixels.valid)
+                if sensor in ("rgb", "height"):
+                    pictures.append((pixels.values[: 3 if sensor == "rgb" else 1], pixels.valid))
         levels, weights = fuse(self.runtime, features, valid, self.scene.newest_of(features))
         evidence = {s: self._detected(own, valid[s] > 0) for s, own in features.items() if s in self.spec.finds}
-        return Embedding(tile, levels, valid, weights, evidence)
+        return Embedding(tile, levels, valid, weights, evidence, EdgeMap(pictures, window.affine) if pictures else None)
 
     def detector_logits(self, embedding: Embedding) -> NDArray[np.float32]:
         """(2, rows, columns), one for each 4 px: the logits of a building, and of its core, from the fused features."""
@@ -162,7 +168,8 @@ class Predictor:
                 values, trust = across_voids(found.masks[best], void, found.to_pixels, local[index].box)
                 if len(clicks := local[index].clicks):
                     values = obeying(values, np.column_stack([*(~found.to_pixels @ clicks.T[:2]), clicks[:, 2]]))
-                logits, score = Logits(values, placement @ found.to_pixels), trust * float(found.scores[best])
+                logits = Logits(values, placement @ found.to_pixels, embedding.edges)
+                score = trust * float(found.scores[best])
                 seen_by = _seen_by(embedding, sensors[index], values > 0, found.to_pixels)
                 predictions[index] = replace(
                     self._traced(logits, score, prompts[index], sensors[index]), seen_by=seen_by
@@ -207,7 +214,10 @@ class Predictor:
         if prompt.box is None or (prompt.anchor != prompt.box).any():
             return None
         box = shapely.multipoints([self.grid.affine @ tuple(corner) for corner in prompt.box.reshape(2, 2)]).envelope
-        return box if shape is None else box & offset(shape, SHAPE_SLACK)
+        if shape is None:
+            return box
+        is_box = shape.area > BOX_LIKE * shapely.oriented_envelope(shape).area
+        return box & offset(shape, 0 if is_box else SHAPE_SLACK)
 
 
 def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import shapely
 
+from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Prediction, Predictor
-from mmsam_geo.polygons.footprints import regularise, separate
+from mmsam_geo.polygons.footprints import CORNERS, Evidence, Shape, regularise, separate
+from mmsam_geo.polygons.parcels import split
 
 
 @dataclass(frozen=True)
@@ -16,30 +18,59 @@ class Shaping:
     raw_outlines: bool = False
     corners: str = "auto"
 
+    def __post_init__(self) -> None:
+        if self.corners not in CORNERS:
+            raise InputError(f"{self.corners}: not a kind of corners. Choose from {', '.join(CORNERS)}.")
+
 
 @dataclass(frozen=True)
 class Shaper:
-    """Both steps return one prediction for each that they are given, in order, with a new geometry."""
+    """The steps, in their order. With raw outlines, the first two change no geometry."""
 
     predictor: Predictor
     options: Shaping = Shaping()
 
+    @property
+    def resolution(self) -> float:
+        return float(self.predictor.grid.affine.a)
+
     def shape(self, predictions: Sequence[Prediction]) -> list[Prediction]:
-        """Straighten the walls of one tile's predictions, and drop their logits.
+        """Straighten the walls of each prediction, and drop its logits.
 
         A building that was joined from several tiles comes with no logits.
         """
-        shapes = [prediction.geometry for prediction in predictions]
-        if not self.options.raw_outlines:
-            shapes = [regularise(shape, self.predictor.grid.affine.a) for shape in shapes]
-        return [replace(p, geometry=shape, logits=None) for p, shape in zip(predictions, shapes, strict=True)]
+        return [replace(prediction, geometry=self._regular(prediction), logits=None) for prediction in predictions]
 
-    def partition(self, shaped: Sequence[Prediction], neighbours: Sequence[shapely.Geometry] = ()) -> list[Prediction]:
-        """Settle the ground that footprints share with each other, and with `neighbours`, which stay as they are."""
+    def partition(
+        self,
+        shaped: Sequence[Prediction],
+        neighbours: Sequence[shapely.Geometry] = (),
+        nearby: Sequence[Prediction] = (),
+    ) -> list[Prediction]:
+        """Settle the walls that footprints share with each other, and with `neighbours`, which stay as they are.
+
+        `nearby` are shaped predictions in the same street that touch none of them.
+        """
         if self.options.raw_outlines:
             return list(shaped)
         shapes = separate(
-            [*(p.geometry for p in shaped), *neighbours],
-            [*(p.score for p in shaped), *[float("inf")] * len(neighbours)],
+            [prediction.geometry for prediction in shaped],
+            [prediction.score for prediction in shaped],
+            resolution=self.resolution,
+            corners=self.options.corners,
+            fixed=neighbours,
+            nearby=[prediction.geometry for prediction in nearby],
         )
-        return [replace(p, geometry=shape) for p, shape in zip(shaped, shapes, strict=False)]
+        return [replace(prediction, geometry=shape) for prediction, shape in zip(shaped, shapes, strict=True)]
+
+    def split(self, footprints: Sequence[Prediction], cutters: shapely.STRtree) -> list[tuple[int, int, Prediction]]:
+        """The pieces between parcels or lines, each after the index of its footprint and that of its parcel, or -1."""
+        pieces = split([footprint.geometry for footprint in footprints], cutters)
+        return [(index, parcel, replace(footprints[index], geometry=shape)) for index, parcel, shape in pieces]
+
+    def _regular(self, prediction: Prediction) -> Shape:
+        if self.options.raw_outlines:
+            return prediction.geometry
+        logits = prediction.logits
+        evidence = logits and Evidence((logits.values, logits.transform), logits.edges)
+        return regularise(prediction.geometry, self.resolution, self.options.corners, evidence)

@@ -1,89 +1,104 @@
 """From a ring's walls to its vertices. Points are complex numbers, in pixels."""
 
 import cmath
-from dataclasses import dataclass, replace
+import math
 
 import numpy as np
 
-from mmsam_geo.polygons.walls import Wall, simplified
+from mmsam_geo.polygons.walls import Points, Wall
 
-ROUNDING = 4.0
-"""How far back from the true corner a rounded outline may pass."""
-CURVE_TOLERANCE = 0.4
-MIN_STEP = 2.5
+MAX_REACH = 12.0
+"""Walls that are not square to each other meet where they cross only if that is this near their ends."""
+ROUNDING = 25.0
+"""The area that a rounded outline may cut off a corner."""
+MIN_STEP = 2.0
 """A smaller step between two walls is a wobble of the outline."""
+CURVE_TOLERANCE = 0.2
+WING_TOLERANCE = math.radians(8)
+"""Oblique walls that are this close to parallel or square to each other are one wing."""
 
 
-@dataclass(eq=False)
-class Line:
-    wall: Wall
-    origin: complex
-    direction: complex
-
-    def nearest(self, point: complex) -> complex:
-        return self.origin + self.direction * ((point - self.origin) / self.direction).real
-
-
-def fitted_axis(walls: list[Wall], axis: complex) -> complex:
-    """The axis near `axis` that fits the square walls best."""
-    spreads = [wall.spread / axis**2 for wall in walls if wall.kind == "square"]
-    return axis * cmath.exp(0.5j * cmath.phase(sum(spread if spread.real > 0 else -spread for spread in spreads)))
+def square_wings(walls: list[Wall]) -> None:
+    """Make the oblique walls of each wing exactly parallel or square to each other."""
+    rest = sorted((wall for wall in walls if wall.kind == "oblique"), key=lambda wall: -wall.length)
+    while len(rest) > 1:
+        wing = [
+            wall for wall in rest if abs(cmath.phase((wall.direction / rest[0].direction) ** 4)) < 4 * WING_TOLERANCE
+        ]
+        axis = sum(wall.direction**4 * wall.length**3 for wall in wing)
+        for wall in wing:
+            wall.direction *= cmath.exp(0.25j * cmath.phase(axis / wall.direction**4))
+            rest.remove(wall)
 
 
-def vertices(walls: list[Wall], axis: complex) -> list[complex]:
-    """The ring that the walls make, with sharp corners where they meet."""
-    lines = _without_jogs(_without_chamfers([_line(wall, axis) for wall in walls]))
-    ring: list[complex] = []
-    for before, line in zip(lines[-1:] + lines[:-1], lines, strict=True):
-        ring += _joint(before, line)
-        if line.wall.kind == "arc":
-            ring += simplified(line.wall.points, CURVE_TOLERANCE)[1:-1].tolist()
-    return ring
-
-
-def _line(wall: Wall, axis: complex) -> Line:
-    direction = cmath.exp(0.5j * cmath.phase(wall.spread))
-    if wall.kind == "square":
-        direction = axis if (wall.spread / axis**2).real > 0 else axis * 1j
-    return Line(wall, wall.centre, direction)
-
-
-def _without_chamfers(lines: list[Line]) -> list[Line]:
+def without_chamfers(walls: list[Wall]) -> list[Wall]:
     """Drop the short walls that only cut off the corner of their two neighbours."""
-    for line in sorted(lines, key=lambda line: line.wall.length):
-        if len(lines) > 3 and line.wall.kind != "arc" and line.wall.length < 4 * ROUNDING:
-            index = lines.index(line)
-            corner = _crossing(lines[index - 1], lines[(index + 1) % len(lines)])
-            if corner is not None and abs(corner - line.origin) < ROUNDING:
-                del lines[index]
-    return lines
+    walls = list(walls)
+    for wall in [wall for wall in walls if wall.length < 2 * MAX_REACH and wall.kind != "arc"]:
+        index = walls.index(wall)
+        corner = _crossing(walls[index - 1], walls[(index + 1) % len(walls)])
+        depth = math.inf if corner is None else abs(corner - wall.centre)
+        if len(walls) > 3 and depth < MAX_REACH - 2 and depth * wall.length / 2 < ROUNDING:
+            del walls[index]
+    return walls
 
 
-def _without_jogs(lines: list[Line]) -> list[Line]:
-    """Join the square walls that follow each other almost in line."""
-    for index in reversed(range(len(lines))):
-        first, second = lines[index - 1], lines[index]
-        step = second.origin - first.nearest(second.origin)
-        if len(lines) > 3 and first.direction == second.direction and abs(step) < MIN_STEP:
-            points, length = np.append(first.wall.points, second.wall.points), first.wall.length + second.wall.length
-            first.origin += step * second.wall.length / length
-            first.wall = replace(first.wall, points=points, length=length)
-            del lines[index]
-    return lines
+def without_jogs(walls: list[Wall]) -> list[Wall]:
+    """Join the square walls that follow each other almost in line, with or without a wall for the step between."""
+    walls, index = list(walls), 0
+    while index < len(walls):
+        first = walls[index - 1]
+        for following in ([walls[index]], [walls[index], walls[(index + 1) % len(walls)]]):
+            second = following[-1]
+            if first.direction == second.direction and first.kind != "arc" and len(walls) - len(following) >= 4:
+                step = second.centre - first.nearest(second.centre)
+                if abs(step) < MIN_STEP and (len(following) == 1 or following[0].length < 4 * MIN_STEP):
+                    first.centre += step * second.length / (first.length + second.length)
+                    first.points, first.length = np.append(first.points, second.points), first.length + second.length
+                    walls, index = [wall for wall in walls if wall not in following], -1
+                    break
+        index += 1
+    return walls
 
 
-def _crossing(first: Line, second: Line) -> complex | None:
+def vertices(walls: list[Wall]) -> Points:
+    """The open ring that the walls make, with sharp corners where they meet."""
+    if len(walls) == 1:
+        return _arc(walls[0].points, closed=True)
+    ring: list[complex] = []
+    for before, wall in zip(walls[-1:] + walls[:-1], walls, strict=True):
+        ring += _joint(before, wall)
+        if wall.kind == "arc":
+            ring += _arc(wall.points, closed=False).tolist()
+    return np.array(ring)
+
+
+def _arc(points: Points, closed: bool) -> Points:
+    """Evenly spaced vertices on the circle that fits the points, without the two ends of an open arc."""
+    terms = np.column_stack([2 * points.real, 2 * points.imag, np.ones(len(points))])
+    centre = complex(*np.linalg.lstsq(terms, np.abs(points) ** 2)[0][:2])
+    radius, angles = np.abs(points - centre).mean(), np.unwrap(np.angle(points - centre))
+    sweep = math.copysign(2 * math.pi, angles[-1] - angles[0]) if closed else angles[-1] - angles[0]
+    count = max(2, math.ceil(abs(sweep) / math.sqrt(8 * CURVE_TOLERANCE / radius)))
+    # The chords cut inside the circle, so vertices a little outside it keep the area.
+    radius *= 1 + (sweep / count) ** 2 / 12
+    return centre + radius * np.exp(1j * (angles[0] + sweep * np.arange(0 if closed else 1, count) / count))
+
+
+def _crossing(first: Wall, second: Wall) -> complex | None:
     sine = (first.direction / second.direction).imag
-    if abs(sine) < 0.05 or "arc" in (first.wall.kind, second.wall.kind):
+    if abs(sine) < 0.05 or "arc" in (first.kind, second.kind):
         return None
-    return first.origin + first.direction * ((second.origin - first.origin) / second.direction).imag / sine
+    return first.centre + first.direction * ((second.centre - first.centre) / second.direction).imag / sine
 
 
-def _joint(first: Line, second: Line) -> list[complex]:
+def _joint(first: Wall, second: Wall) -> list[complex]:
     """Where two walls cross, if that is near their ends; otherwise the step from one to the other."""
-    end, start = complex(first.wall.points[-1]), complex(second.wall.points[0])
-    meeting, corner = (end + start) / 2, _crossing(first, second)
-    if corner is not None and abs(corner - meeting) < 2 * ROUNDING + abs(end - start) / 2:
+    meeting = complex(first.points[-1] + second.points[0]) / 2
+    straight = [wall for wall in (first, second) if wall.kind != "arc"]
+    sine = (first.direction / second.direction).imag
+    corner = _crossing(first, second)
+    if corner is not None and abs(corner - meeting) < (MAX_REACH if abs(sine) < 0.99 else math.inf):
         return [corner]
-    step = [line.nearest(meeting) for line in (first, second) if line.wall.kind != "arc"] or [meeting]
-    return step if abs(step[0] - step[-1]) >= MIN_STEP else [(step[0] + step[-1]) / 2]
+    step = [wall.nearest(meeting) for wall in straight] or [meeting]
+    return step if len(step) == 2 and (sine == 0 or abs(step[0] - step[1]) >= MIN_STEP) else [sum(step) / len(step)]

@@ -1,55 +1,129 @@
-"""Neighbours that claim the same ground."""
-
-from collections import defaultdict
-from collections.abc import Sequence
+"""Ground that two footprints claim, and vertices that they have in common."""
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from mmsam_geo.polygons.slivers import without_slivers
-from mmsam_geo.polygons.trace import offset
+from mmsam_geo.polygons.blocks import GAP, Indices, Shapes, Walls, main_axes, near_pairs
+from mmsam_geo.polygons.trace import NOISE, Shape, main_parts, offset, repaired, without_slivers
+from mmsam_geo.polygons.walls import as_pairs, as_points
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
-NESTED = 0.5
-"""A shape with this share of its area inside a larger one is cut out of that one, whatever their scores."""
+DEEP = 0.3
+"""An overlap of this share of the smaller shape is divided. A lesser one goes to one side whole."""
+NESTED = 0.8
+"""A shape with this share of its area inside a larger one is cut out of that one."""
 MIN_WIDTH = 0.6
 """In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
-CLEARANCE = 0.001
-"""In metres. A cut leaves this gap, so that rounding and reprojection bring no overlap back."""
+MAX_WEDGE = 1.0
+"""In metres. A narrower gap beside a wall that is shared with a fixed outline is filled."""
+SNAP = 0.002
+"""In metres. Vertices this close are one, and a vertex this close to a neighbour's wall is on it."""
+SPECK = SNAP**2 / 4
+"""A smaller overlap is rounding, which sharing the vertices removes."""
 
 
-def separate(
-    shapes: Sequence[shapely.MultiPolygon | None], scores: Sequence[float]
-) -> list[shapely.MultiPolygon | None]:
-    """Valid shapes in metres, in the same order, with shared ground left to the one that has the higher score.
-
-    A result depends only on the shapes that directly overlap it, and not on their order. Two copies of one building
-    both stay whole, as does a shape of which others would leave nothing.
-    """
-    results = list(shapes)
-    for loser, winners in _winners(shapes, scores).items():
-        rest = shapes[loser]
-        for winner in sorted(winners, key=shapely.to_wkb):
-            rest = shapely.difference(rest, offset(winner, CLEARANCE))
-        half_width = shapely.area(shapes[loser]) / shapely.length(shapes[loser])
-        results[loser] = without_slivers(rest, min(MIN_WIDTH, half_width)) or shapes[loser]
-    return results
+def components(count: int, first: Indices, second: Indices) -> Indices:
+    """For each of `count` things, the lowest index that the pairs link it with."""
+    _, labels = connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False)
+    return np.unique(labels, return_index=True)[1][labels]
 
 
-def _winners(
-    shapes: Sequence[shapely.MultiPolygon | None], scores: Sequence[float]
-) -> dict[int, list[shapely.MultiPolygon]]:
-    """For each shape that must give way, the shapes that it gives way to."""
+def overlapping(shapes: Shapes) -> tuple[Indices, Indices, NDArray[np.float64]]:
+    """The pairs that share ground, the lower index first, and the area that each pair shares."""
+    first, second = near_pairs(shapes, shapes, 0)
+    first, second = first[first < second], second[first < second]
+    areas = shapely.area(shapely.intersection(shapes[first], shapes[second]))
+    return first[areas > SPECK], second[areas > SPECK], areas[areas > SPECK]
+
+
+def cut_overlaps(shapes: Shapes, fixed: NDArray[np.bool_]) -> Shapes:
+    """The shapes with no ground in common. One of which the others would leave nothing becomes None."""
+    shapes = shapes.copy()
+    first, second, shared = overlapping(shapes)
+    # The deepest go first: what they leave may no longer overlap the rest.
+    order = np.argsort(-(shared / np.minimum(*shapely.area([shapes[first], shapes[second]]))).round(6), kind="stable")
+    for one, other in zip(first[order], second[order], strict=True):
+        if (fixed[one] and fixed[other]) or not (shapes[one] and shapes[other]):
+            continue
+        small, large = (one, other) if shapes[one].area <= shapes[other].area else (other, one)
+        if not (fixed[one] or fixed[other]):
+            shapes[small], shapes[large] = _divided(shapes[small], shapes[large])
+        rests = {small: shapes[small] - shapes[large], large: shapes[large] - shapes[small]}
+        if fixed[small] or fixed[large]:
+            loser = large if fixed[small] else small
+        elif rests[small].area < (1 - NESTED) * shapes[small].area:
+            loser = large
+        else:  # A corner that pokes through a straight wall gives way, as that makes the fewest new corners.
+            added = shapely.get_num_coordinates([rests[large], shapes[large], rests[small], shapes[small]])
+            loser = large if added[0] - added[1] <= added[2] - added[3] else small
+        if shapes[loser].area - rests[loser].area > SPECK:
+            shapes[loser] = _trimmed(shapes[loser], shapes[small + large - loser])
+    return shapes
+
+
+def _divided(small: shapely.MultiPolygon, large: shapely.MultiPolygon) -> tuple[Shape, Shape]:
+    """Both shapes, with a deep overlap divided through its middle by a wall along or across their common axis."""
+    shared = small & large
+    if not DEEP * small.area < shared.area < NESTED * small.area:
+        return small, large
+    axes, weights, _ = main_axes(Walls(np.array([small, large])))
+    middle, first, second = (as_points(shape.centroid)[0] for shape in (shared, small - large, large - small))
+    normals = axes[weights.argmax()] ** 0.25 * 1j ** np.arange(4)
+    normal = normals[((second - first) / normals).real.argmax()] * shared.length
+    rests = []
+    for shape, away in ((small, normal), (large, -normal)):
+        beyond = shapely.Polygon(as_pairs(middle + away * np.array([-1j, 1 - 1j, 1 + 1j, 1j])))
+        rests.append(_trimmed(shape, repaired(offset(shared, NOISE / 10) & beyond)))
+    return (rests[0], rests[1]) if all(rests) else (small, large)
+
+
+def _trimmed(shape: shapely.MultiPolygon, other: shapely.Geometry) -> Shape:
+    return without_slivers(repaired((shape - other).simplify(NOISE)), min(MIN_WIDTH, shape.area / shape.length))
+
+
+def close_gaps(shapes: Shapes, fixed: NDArray[np.bool_]) -> Shapes:
+    """The shapes, grown across the narrow gaps that a kink or a skew in a fixed neighbour's wall has left."""
+    shapes = shapes.copy()
+    new, old = np.flatnonzero(~fixed), np.flatnonzero(fixed)
+    first, second = near_pairs(shapes[new], shapes[old], GAP)
     tree = shapely.STRtree(shapes)
-    geometries, areas, ranks = tree.geometries, shapely.area(tree.geometries), np.nan_to_num(scores, nan=-np.inf)
-    pairs = tree.query(geometries, "intersects")
-    winners = defaultdict(list)
-    for pair in pairs.T[pairs[0] < pairs[1]].tolist():
-        small, large = sorted(pair, key=lambda index: (areas[index], geometries[index].wkb))
-        shared = (geometries[small] & geometries[large]).area
-        if 0 < shared < SAME_BUILDING * (areas[small] + areas[large] - shared):
-            small_wins = shared >= NESTED * areas[small] or ranks[small] >= ranks[large]
-            winner, loser = (small, large) if small_wins else (large, small)
-            winners[loser].append(geometries[winner])
-    return winners
+    for index, neighbour in zip(new[first], old[second], strict=True):
+        shape, both = shapes[index], shapes[index] | shapes[neighbour]
+        joined = (shape.boundary & offset(shapes[neighbour], SNAP)).length > MAX_WEDGE
+        width = MAX_WEDGE if joined else GAP
+        gaps = shapely.get_parts(offset(offset(both, width / 2), -width / 2 - NOISE / 10) - both)
+        gaps = gaps[
+            (shapely.area(gaps) > 10 * NOISE)
+            & shapely.dwithin(gaps, shape, NOISE)
+            & shapely.dwithin(gaps, shapes[neighbour], NOISE)
+        ]
+        if len(gaps):
+            filling = offset(shapely.multipolygons(gaps), NOISE / 5)
+            others = np.setdiff1d(tree.query(filling, "dwithin", GAP), [index])
+            shapes[index] = _trimmed(shape | filling, shapely.union_all(shapes[others])) or shape
+    return shapes
+
+
+def share_vertices(shapes: Shapes, fixed: NDArray[np.bool_] | None = None) -> Shapes:
+    """The shapes with the same vertices on both sides of each shared wall, so that no projection can part them."""
+    walls, fixed = Walls(shapes), np.zeros(len(shapes), bool) if fixed is None else fixed
+    order = np.argsort(~fixed[walls.owner], kind="stable")
+    pairs = KDTree(as_pairs(walls.start[order])).query_pairs(SNAP, output_type="ndarray")
+    vertices = walls.start.copy()
+    vertices[order] = walls.start[order[components(len(order), *pairs.T)]]
+
+    vertex, wall = near_pairs(shapely.points(as_pairs(vertices)), walls.lines(), SNAP)
+    along = ((vertices[vertex] - walls.start[wall]) / walls.direction[wall]).real
+    inside = (walls.owner[vertex] != walls.owner[wall]) & (along > SNAP) & (along < walls.length[wall] - SNAP)
+    points = np.append(vertices, vertices[vertex[inside]])
+    places = np.append(np.arange(len(vertices)), wall[inside])
+    order = np.lexsort((np.append(np.zeros(len(vertices)), along[inside]), places))
+    noded = walls.shapes(points[order], places[order])
+    for index in np.flatnonzero(~shapely.is_valid(noded)):
+        noded[index] = main_parts(repaired(noded[index])) or shapes[index]
+    return np.where(fixed, shapes, shapely.remove_repeated_points(noded))

@@ -1,11 +1,11 @@
 """A ring as the cheapest chain of square walls, oblique walls and arcs.
 
-Points are complex numbers, in pixels, near the origin. A wall costs a fixed price, plus the squared distance from the
-ring integrated along it.
+Points are complex numbers, in pixels, turned so that the building's axis is the x axis. A wall costs a fixed price,
+plus the squared distance from the ring integrated along it. The cheapest chain is a shortest path through the ring's
+bends.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -13,126 +13,154 @@ import shapely
 from numpy.typing import NDArray
 
 Points = NDArray[np.complex128]
-Kind = Literal["square", "oblique", "arc"]
+Floats = NDArray[np.float64]
+Kind = Literal["along", "across", "oblique", "arc"]
 
-PRICES: dict[Kind, float] = {"square": 1.0, "oblique": 2.2, "arc": 3.5}
-ARC_STRICTNESS = 5.0
-"""An arc's error counts this many times, or every ragged corner would pass for a curve."""
 MIN_RADIUS = 12.0
 """A tighter curve is a corner that the model rounded."""
 MIN_SWEEP = np.radians(60)
 """A flatter curve is a wall that the model bowed."""
-MAX_KNOTS = 256
+MAX_KNOTS = 192
 """Walls start and end at knots. The search is quadratic in their number."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Prices:
+    """What a wall costs beside a square one, and how many times its error counts. Infinite forbids that kind."""
+
+    oblique: float
+    arc: float
+    strictness: float
+    """At more than 1, only a stretch that is cleanly straight or round can be oblique or an arc."""
+    min_oblique: float
+    """In pixels. A shorter oblique wall is a corner that the model rounded."""
+
+
+@dataclass(eq=False, slots=True)
 class Wall:
     kind: Kind
     points: Points
     """The stretch of the ring that the wall stands for."""
     length: float
     centre: complex
-    spread: complex
-    """The integral of (point - centre) squared. Half its angle is the stretch's own direction."""
+    direction: complex
+    """A unit vector, the way the ring runs."""
+
+    def nearest(self, point: complex) -> complex:
+        return self.centre + self.direction * ((point - self.centre) / self.direction).real
 
 
 def as_points(ring: shapely.Geometry) -> Points:
     return shapely.get_coordinates(ring).view(np.complex128)[:, 0]
 
 
-def as_pairs(points: Points) -> NDArray[np.float64]:
+def as_pairs(points: Points) -> Floats:
     return np.ascontiguousarray(points).view(np.float64).reshape(-1, 2)
 
 
-def simplified(points: Points, tolerance: float) -> Points:
-    return as_points(shapely.simplify(shapely.linestrings(as_pairs(points)), tolerance, preserve_topology=False))
+def find_walls(ring: Points, weights: Floats, cut: NDArray[np.bool_], price: float, prices: Prices) -> list[Wall]:
+    """The walls of a ring of evenly spaced points that starts at a corner.
 
-
-def started_at(points: Points, start: int) -> Points:
-    """The closed ring through the points, from index `start`."""
-    return np.concatenate([points[start:], points[: start + 1]])
-
-
-def main_axis(ring: Points) -> complex:
-    """The unit vector that most of the ring runs along or across."""
-    edges = np.diff(simplified(simplified(ring, 0.5), 1.5))
-    quarters = np.exp(4j * np.angle(edges))
-    votes = np.abs(edges) ** 1.5 * np.exp(4 * ((quarters[:, None] * quarters.conj()).real - 1))
-    return complex(np.exp(0.25j * np.angle(votes[votes.sum(1).argmax()] @ quarters)))
-
-
-def find_walls(ring: Points, axis: complex, price: float) -> list[Wall]:
-    """The walls of a closed ring that starts at a corner, if it has any. Square walls run along or across `axis`."""
-    walls = _walls_from_start(ring, axis, price)
-    if all(wall.kind != "arc" for wall in walls) or len(walls) == 1:
+    `weights` is what each point's error counts. `cut` marks the points at the edge of the data, which crosses a
+    building at any angle.
+    """
+    walls = _walls_from_start(ring, weights, cut, price, prices)
+    if len(walls) == 1 or all(wall.kind != "arc" for wall in walls):
         return walls
     # The start may have been the middle of a curve, so search again from a break that was freely chosen.
-    start = sum(len(wall.points) - 1 for wall in walls[: len(walls) // 2])
-    return _walls_from_start(started_at(ring[:-1], start), axis, price)
+    start = -sum(len(wall.points) for wall in walls[: len(walls) // 2])
+    return _walls_from_start(np.roll(ring, start), np.roll(weights, start), np.roll(cut, start), price, prices)
 
 
-def _walls_from_start(ring: Points, axis: complex, price: float) -> list[Wall]:
+def _walls_from_start(
+    ring: Points, weights: Floats, cut: NDArray[np.bool_], price: float, prices: Prices
+) -> list[Wall]:
     knots = _knots(ring)
-    sums = _running_moments(ring)[:, knots]
-    ends, starts = np.tril_indices(len(knots), -1)
-    moments = sums[:, ends] - sums[:, starts]
-    length = moments[0].real
-    centre = moments[1] / length
-    spread, inertia = moments[2] - moments[1] * centre, moments[3].real - length * np.abs(centre) ** 2
-    errors = {
-        "square": (inertia - np.abs((spread / axis**2).real)) / 2,
-        "oblique": (inertia - np.abs(spread)) / 2,
-        "arc": ARC_STRICTNESS * _arc_errors(moments, centre, spread, inertia),
-    }
-    costs = np.array([errors[kind] + price * factor for kind, factor in PRICES.items()])
-    walls = []
-    for start, end in pairwise(_cheapest_chain(costs.min(0), len(knots))):
-        pair = end * (end - 1) // 2 + start
-        kind, points = list(PRICES)[costs[:, pair].argmin()], ring[knots[start] : knots[end] + 1]
-        walls.append(Wall(kind, points, float(length[pair]), complex(centre[pair]), complex(spread[pair])))
-    return walls
+    x, y = ring.real, ring.imag
+    terms = [np.ones_like(x), x, y, x * x, y * y, x * y]
+    if curves := prices.arc < np.inf:
+        norm = x * x + y * y
+        terms += [x * norm, y * norm, norm * norm]
+    sums = np.zeros((len(terms), len(ring) + 1))
+    np.cumsum(np.array(terms) * weights, 1, out=sums[:, 1:])
+    sums = sums[:, knots]
+    forwards = knots[:, None] > knots
+    moments = (sums[:, :, None] - sums[:, None, :])[:, forwards]
+    mass, sx, sy = moments[:3]
+    xx, yy, xy = moments[3] - sx * sx / mass, moments[4] - sy * sy / mass, moments[5] - sx * sy / mass
+    length = (knots[:, None] - knots)[forwards] * abs(ring[1] - ring[0])
+    errors = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
+    free = np.where(length >= prices.min_oblique, prices.strictness * errors + price * prices.oblique, np.inf)
+    if cut.any() and prices.oblique < np.inf:
+        inland = np.append(0, np.cumsum(~cut))[knots]
+        at_edge = (inland[:, None] - inland <= 0.2 * (knots[:, None] - knots))[forwards]
+        free = np.where(at_edge & (length >= prices.min_oblique), errors + 1.2 * price, free)
+    round_ = prices.strictness * _arc_errors(moments, xx, yy, xy, length) + price * prices.arc if curves else np.inf
+    costs = np.full((4, len(knots), len(knots)), np.inf)
+    costs[0][forwards], costs[1][forwards], costs[2][forwards], costs[3][forwards] = (
+        yy + price,
+        xx + price,
+        free,
+        round_,
+    )
+    kinds: tuple[Kind, ...] = ("along", "across", "oblique", "arc")
+    return [_wall(kinds[kind], ring[knots[a] : knots[b]], weights[knots[a] : knots[b]]) for kind, a, b in _chain(costs)]
 
 
-def _knots(ring: Points) -> list[int]:
-    """The indices of the points at which the ring bends."""
-    tolerance = 0.4
-    while len(bends := simplified(ring, tolerance)) > MAX_KNOTS:
+def _wall(kind: Kind, points: Points, weights: Floats) -> Wall:
+    centre, run = complex(points @ weights / weights.sum()), complex(points[-1] - points[0])
+    direction = {"along": 1 + 0j, "across": 1j}.get(kind) or complex((points - centre) ** 2 @ weights) ** 0.5 or 1 + 0j
+    direction /= abs(direction) if (run / direction).real >= 0 else -abs(direction)
+    return Wall(kind, points, abs(run) + 1, centre, direction)
+
+
+def _knots(ring: Points) -> NDArray[np.intp]:
+    """The indices at which the ring bends, with a few between, where a staircase could step."""
+    count = len(ring)
+    line = shapely.linestrings(np.append(ring.real, ring[0].real), np.append(ring.imag, ring[0].imag), range(count + 1))
+    tolerance = 0.6
+    while (
+        len(bends := shapely.get_coordinates(line.simplify(tolerance, preserve_topology=False), include_z=True))
+        > MAX_KNOTS
+    ):
         tolerance *= 1.5
-    inner = set(bends[1:-1].tolist())
-    return [0, *(index for index, point in enumerate(ring[1:-1].tolist(), 1) if point in inner), len(ring) - 1]
+    return np.union1d(bends[:, 2].astype(np.intp), np.arange(13) * count // 12)
 
 
-def _running_moments(ring: Points) -> Points:
-    """The integrals of 1, z, z², |z|², z|z|² and |z|⁴ from the ring's start to each point, by Gauss's rule."""
-    edges = np.diff(ring)
-    z = ring[:-1] + edges * (0.5 + 0.15**0.5 * np.array([[-1], [0], [1]]))
-    norm = z * z.conj()
-    means = np.array([5, 8, 5]) / 18 @ np.array([np.ones_like(z), z, z * z, norm, z * norm, norm * norm])
-    return np.concatenate([np.zeros((6, 1)), np.cumsum(means * np.abs(edges), 1)], 1)
-
-
-def _arc_errors(moments: Points, centre: Points, spread: Points, inertia: NDArray[np.float64]) -> NDArray[np.float64]:
+def _arc_errors(moments: Floats, xx: Floats, yy: Floats, xy: Floats, length: Floats) -> Floats:
     """What each stretch leaves over from Kåsa's circle fit; infinite where that circle is no curved wall."""
-    length, offset, mirrored = moments[0].real, np.abs(centre) ** 2, centre.conj()
-    third = moments[4] - mirrored * spread - centre * (2 * inertia + length * offset)
-    fourth = moments[5].real - (mirrored * (4 * third + 2 * mirrored * spread)).real
-    fourth -= offset * (4 * inertia + length * offset)
+    mass, sx, sy = moments[:3]
+    norm = (moments[3] + moments[4]) / mass
+    xn, yn, nn = moments[6] - sx * norm, moments[7] - sy * norm, moments[8] - mass * norm**2
     with np.errstate(all="ignore"):
-        hub = (inertia * third - spread * third.conj()) / (inertia**2 - np.abs(spread) ** 2)
-        radius = np.sqrt(np.abs(hub) ** 2 + inertia / length)
-        errors = np.abs(fourth - inertia**2 / length - 2 * (hub.conj() * third).real) / (2 * radius) ** 2
-    return np.where((radius >= MIN_RADIUS) & (length >= MIN_SWEEP * radius), errors, np.inf)
+        a, b = np.array([yy * xn - xy * yn, xx * yn - xy * xn]) / (xx * yy - xy * xy)
+        squared_radius = (a * a + b * b) / 4 + norm - (a * sx + b * sy) / mass
+        errors = np.abs(nn - a * xn - b * yn) / (4 * squared_radius)
+    return np.where((squared_radius >= MIN_RADIUS**2) & (length**2 >= MIN_SWEEP**2 * squared_radius), errors, np.inf)
 
 
-def _cheapest_chain(costs: NDArray[np.float64], count: int) -> list[int]:
-    """The knots on the cheapest way from first to last. `costs` is the lower triangle of (end, start), row by row."""
-    totals, previous = np.zeros(count), [0] * count
-    for end in range(1, count):
-        options = totals[:end] + costs[end * (end - 1) // 2 : end * (end + 1) // 2]
-        previous[end] = int(options.argmin())
-        totals[end] = options[previous[end]]
-    chain = [count - 1]
-    while chain[-1]:
-        chain.append(previous[chain[-1]])
+def _chain(costs: Floats) -> list[tuple[int, int, int]]:
+    """Kind, start and end of each wall on the cheapest way from the first knot to the last.
+
+    `costs` is (kind, end, start). Walls along and across the axis must alternate, so a step pays for both its walls.
+    """
+    free, count = costs[2:].min(0), costs.shape[1]
+    totals = np.full((3, count), np.inf)
+    totals[:, 0] = 0
+    along, across, other = totals
+    for _ in range(count):
+        before = totals.copy()
+        np.minimum(along, (costs[0] + np.minimum(across, other)).min(1), out=along)
+        np.minimum(across, (costs[1] + np.minimum(along, other)).min(1), out=across)
+        np.minimum(other, (free + totals.min(0)).min(1), out=other)
+        if (before == totals).all():
+            break
+    chain, end, kind = [], count - 1, int(totals[:, -1].argmin())
+    while end:
+        options = totals + (costs[kind, end] if kind < 2 else free[end])
+        if kind < 2:
+            options[kind] = np.inf
+        previous, start = divmod(int(options.argmin()), count)
+        chain.append((kind if kind < 2 else 2 + int(costs[2:, end, start].argmin()), start, end))
+        kind, end = previous, start
     return chain[::-1]

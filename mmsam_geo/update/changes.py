@@ -15,8 +15,7 @@ import shapely
 from numpy.typing import NDArray
 
 from mmsam_geo.inference.predictor import Prediction
-from mmsam_geo.polygons.slivers import without_slivers
-from mmsam_geo.polygons.trace import main_parts, offset
+from mmsam_geo.polygons.trace import main_parts, offset, without_slivers
 from mmsam_geo.update.evidence import BUILT, OPEN, Sight, Thresholds, moved
 
 CHANGES = UNCHANGED, CHANGED, NEW, NOT_FOUND, NOT_CHECKED, REDRAWN = (
