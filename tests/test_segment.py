@@ -102,6 +102,25 @@ def test_a_prompt_counts_by_its_own_shape(rgb, segmenter, truth):
         assert (outline - half.buffer(0.6)).area < 0.05 * outline.area and outline.area > 0.7 * (hall & half).area
 
 
+def test_a_split_prompt_gives_a_row_for_each_parcel(run, rgb, truth, tmp_path):
+    west, south, east, north = truth.geometry[hall := truth.area.idxmax()].bounds
+    middle = (west + east) / 2
+    lots = [shapely.box(west - 1, south - 1, middle, north + 1), shapely.box(middle, south - 1, east + 1, north + 1)]
+    gpd.GeoDataFrame({"lot": [7, 8], "kind": ["a", "b"]}, geometry=lots, crs=truth.crs).to_crs(4326).to_file(
+        parcels := tmp_path / "parcels.gpkg"
+    )
+    far = truth.distance(truth.geometry[hall]).idxmax()
+    truth.loc[[hall, far]].to_file(boxes := tmp_path / "boxes.gpkg")
+    command = ["segment", "--rgb", rgb["rgb"], "--boxes", boxes, "--split-by", parcels, "-o"]
+    assert run(*command, tmp_path / "out.gpkg").exit_code == 0
+    rows = gpd.read_file(tmp_path / "out.gpkg", fid_as_index=True).sort_values("lot")
+    assert rows.building_id.tolist() == truth.building_id[[hall, hall, far]].tolist()
+    assert rows.lot.fillna(0).tolist() == [7, 8, 0] and rows.parcel_kind.tolist()[:2] == ["a", "b"]
+    assert sorted(rows.index[:2]) == [1, 3] and rows.index[2] == 2  # The second piece gets a new key.
+    np.testing.assert_allclose(rows.area_m2, rows.area, rtol=0.01)
+    assert rows.bounds.maxx.iloc[0] == pytest.approx(middle, abs=0.01) == rows.bounds.minx.iloc[1]
+
+
 def test_a_search_keeps_to_its_limits(town, truth):
     middle = truth.area.median()
     found = segment_tiles(town.sources, min_area=middle, min_height=4)

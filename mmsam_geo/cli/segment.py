@@ -10,6 +10,7 @@ from mmsam_geo.cli.options import (
     model_option,
     quality_option,
     source_options,
+    split_option,
 )
 
 
@@ -22,6 +23,7 @@ from mmsam_geo.cli.options import (
 @quality_option
 @limit_options
 @corners_option
+@split_option
 @click.option("--raw-outlines", is_flag=True, help="Keep the outlines as traced: do not straighten or separate them.")
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
 @click.option("--mask", type=Path, metavar="OUT.tif", help="Also write the footprints as a raster.")

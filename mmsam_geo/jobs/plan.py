@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,16 +51,8 @@ class Rows:
 class Parcels:
     """The polygons or lines to split footprints along, in the grid's CRS."""
 
-    shapes: NDArray[np.object_]
+    shapes: shapely.STRtree
     attributes: pd.DataFrame
-
-    def near(self, footprints: Sequence[shapely.Geometry | None]) -> NDArray[np.intp]:
-        """The numbers of those that meet the footprints."""
-        return np.unique(self._tree.query(np.array(footprints, object), "intersects")[1])
-
-    @cached_property
-    def _tree(self) -> shapely.STRtree:
-        return shapely.STRtree(self.shapes)
 
 
 @dataclass(frozen=True)
@@ -132,7 +123,7 @@ def read_parcels(request: Request, predictor: Predictor) -> Parcels | None:
     if not useful.any():
         raise InputError(f"{layer.label}: has no polygon or line on the data. Check the layer and its CRS.")
     attributes = pd.DataFrame(layer.rows).drop(columns="geometry")[useful].reset_index(drop=True)
-    return Parcels(shapes[useful], with_room_for_nulls(attributes))
+    return Parcels(shapely.STRtree(shapes[useful]), with_room_for_nulls(attributes))
 
 
 def _within(area: shapely.Geometry, ground: NDArray[np.object_], label: str) -> NDArray[np.intp]:

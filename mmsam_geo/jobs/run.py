@@ -13,13 +13,13 @@ import pandas as pd
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.buildings import describe
-from mmsam_geo.inference.predictor import Prediction, Predictor
+from mmsam_geo.inference.predictor import Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, ReadFailure, Worker, by_file, read_failures
 from mmsam_geo.jobs.cluster import Cluster, connect
 from mmsam_geo.jobs.identity import job_key, job_metadata
 from mmsam_geo.jobs.journal import Journal, open_journal
-from mmsam_geo.jobs.merge import join_detections, separate_outlines
+from mmsam_geo.jobs.merge import join_detections, separate_outlines, split_footprints
 from mmsam_geo.jobs.plan import Plan, plan_job, with_extent
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
@@ -182,19 +182,22 @@ def _merged(job: Job) -> Table:
             join_detections(job.journal, lambda group: keep(search.settle(group)), job.shaper)
     separate_outlines(job.journal, job.shaper)
     for numbers in job.journal.footprints.chunks():
-        pieces = _pieces(job, list(job.journal.footprints.get(numbers).values()))
+        pieces = _pieces(job, numbers)
         with job.journal.transaction:
             job.journal.pieces.put((number, own, None) for number, own in zip(numbers, pieces, strict=True))
     return Table(job.predictor, job.journal.pieces, job.plan, job.failures)
 
 
-def _pieces(job: Job, footprints: Sequence[Prediction]) -> list[list[Piece]]:
-    """The rows that each footprint gives: one, several if it is split, or none if a search's limits rule it out."""
-    parts = [(index, NO_PARCEL, footprint) for index, footprint in enumerate(footprints)]
+def _pieces(job: Job, numbers: list[int]) -> list[list[Piece]]:
+    """The rows of each of these footprints: one, several if it is split, or none if the limits rule it out."""
+    if job.plan.parcels:
+        parts = split_footprints(job.journal, numbers, job.shaper, job.plan.parcels.shapes)
+    else:
+        parts = [(index, NO_PARCEL, whole) for index, whole in enumerate(job.journal.footprints.get(numbers).values())]
     shapes = [part for _, _, part in parts]
     heights = job.worker.measure(shapes)
     allowed = job.request.limits.allow(job.predictor, shapes, heights) if job.plan.search else [True] * len(parts)
-    pieces: list[list[Piece]] = [[] for _ in footprints]
+    pieces: list[list[Piece]] = [[] for _ in numbers]
     for (index, parcel, _), building, kept in zip(
         parts, describe(job.predictor, shapes, heights), allowed, strict=True
     ):
