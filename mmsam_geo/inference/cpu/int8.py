@@ -53,10 +53,8 @@ def quantize(model: Any, ranges: list[Range], vnni: bool) -> None:
         kind = follower.get_type_name()
         outputs = (follower if kind in ("Gelu", "VariadicSplit") else last).outputs()
         parts = (np.split(values, len(outputs)) for values in (levels, scale, bias))
-        for output, *own in zip(outputs, *parts, strict=True):
-            result = (_as_product if vnni else _as_convolution)(
-                layer.input_value(0), own[0], own[1], own[2], kind == "Gelu"
-            )
+        for output, rows, steps, offsets in zip(outputs, *parts, strict=True):
+            result = _convolution(layer.input_value(0), rows, steps, offsets, gelu=kind == "Gelu")
             output.replace(ops.reshape(result, list(output.shape), False).output(0))
 
 
@@ -82,25 +80,14 @@ def _round_input(layer: Any, limits: Range) -> None:
     layer.input(0).replace_source_output(rounded.output(0))
 
 
-def _as_product(tokens: Any, levels: NDArray, scale: NDArray, bias: NDArray, gelu: bool) -> Any:
-    """OpenVINO adds the bias inside the kernel only if the tokens are a plain matrix."""
-    rows = ops.reshape(tokens, [-1, levels.shape[1]], False)
-    result = ops.add(ops.matmul(rows, _weights(levels, scale), False, True), _constant(bias[None]))
-    return ops.gelu(result, "erf") if gelu else result
-
-
-def _as_convolution(tokens: Any, levels: NDArray, scale: NDArray, bias: NDArray, gelu: bool) -> Any:
-    """Without VNNI, OpenVINO's int8 matrix product is slower than float32's, but its 1 x 1 convolution is fast."""
+def _convolution(tokens: Any, levels: NDArray, scale: NDArray, bias: NDArray, gelu: bool) -> Any:
+    """The layer as a 1 x 1 convolution, since without VNNI OpenVINO's int8 matrix product is slower than float."""
     image = ops.transpose(ops.reshape(tokens, [1, 1, -1, levels.shape[1]], False), [0, 3, 1, 2])
-    weights = _weights(levels[..., None, None], scale[..., None, None])
-    result = ops.add(
-        ops.convolution(image, weights, [1, 1], [0, 0], [0, 0], [1, 1]), _constant(bias[None, :, None, None])
-    )
+    stored = ops.constant(np.ascontiguousarray(levels[..., None, None]))
+    weights = ops.multiply(ops.convert(stored, "f32"), _constant(scale[..., None, None]))
+    result = ops.convolution(image, weights, [1, 1], [0, 0], [0, 0], [1, 1])
+    result = ops.add(result, _constant(bias[None, :, None, None]))
     return ops.transpose(ops.gelu(result, "erf") if gelu else result, [0, 2, 3, 1])
-
-
-def _weights(levels: NDArray, scale: NDArray) -> Any:
-    return ops.multiply(ops.convert(ops.constant(np.ascontiguousarray(levels)), "f32"), _constant(scale))
 
 
 def _constant(values: Any) -> Any:

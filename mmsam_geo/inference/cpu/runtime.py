@@ -84,7 +84,10 @@ class OpenVinoRuntime:
     def _cached(self, part: Subgraph, compiler: Compiler) -> CacheEntry:
         def build(folder: Path) -> None:
             compiled = self._core.compile_model(compiler.graph(part), "CPU", self._settings(part))
-            (folder / BLOB).write_bytes(compiled.export_model().getbuffer())
+            (blob := compiled.export_model()).seek(0)
+            # In small pieces: Linux maps a file in the pieces that wrote it, and a run reads only a few of its bytes.
+            with (folder / BLOB).open("wb") as file:
+                shutil.copyfileobj(blob, file, 2**16)
 
         return CacheEntry("graphs", digest(self.fingerprint, part), build, MAX_BYTES)
 
