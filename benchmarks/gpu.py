@@ -25,7 +25,7 @@ from mmsam_geo.models.prompting import CELL, Prompt
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.models.stock import fetch
 
-TILE = 896
+SPEC, TILE = find_model(None), 896
 
 
 def window(image, x, y, side, size):
@@ -55,7 +55,7 @@ def our_areas(runtime, image, boxes):
     def outline(tile):
         (x, y), side, held = tile
         levels = runtime.run(Subgraph("encode", ("rgb",), TILE), [window(image, x, y, side, TILE)])
-        for batch in batches([Prompt(box).within(x, y, side / TILE) for box in boxes[held]], cells, find_model(None)):
+        for batch in batches([Prompt(box).within(x, y, side / TILE) for box in boxes[held]], cells, SPEC):
             windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in levels]
             previous = np.zeros((len(batch.members), 1, 4 * batch.side, 4 * batch.side), np.float32)
             logits, _ = runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins, previous])
@@ -73,7 +73,7 @@ def timed(method, *arguments):
 
 if __name__ == "__main__":
     image, boxes, device = Image.open(sys.argv[1]).convert("RGB"), np.loadtxt(sys.argv[2], ndmin=2), pick_device()
-    runtime, model = TorchRuntime(find_model(None), device), Sam2Model.from_pretrained(fetch("sam2.1-tiny")).to(device)
+    runtime, model = TorchRuntime(SPEC, device), Sam2Model.from_pretrained(fetch("sam2.1-tiny")).to(device)
     stock_areas(model, image, boxes[:1])  # starts the device's libraries for both
     print(torch.cuda.get_device_name() if device.type == "cuda" else device, image.size, f"{len(boxes)} boxes")
     print("| pass | stock, s | mmsam_geo, s | times stock | median area against stock's |\n|---|---|---|---|---|")

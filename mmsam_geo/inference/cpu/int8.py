@@ -96,11 +96,11 @@ def _constant(values: Any) -> Any:
 
 def _generated_image(bands: int, side: int, seed: int) -> NDArray[np.float32]:
     """Ever smaller rectangles on top of each other, flat or noisy: the edges and textures of a scene, in 0..1."""
-    random, image = np.random.default_rng(seed), np.zeros((1, bands, side, side), np.float32)
+    rng, image = np.random.default_rng(seed), np.zeros((1, bands, side, side), np.float32)
     for number in range(RECTANGLES):
-        height, width = (side * random.random(2) ** 2 / (1 + number / 25)).astype(int) + 2
-        top, left = random.integers(0, side, 2) - (height // 2, width // 2)
+        height, width = (side * rng.random(2) ** 2 / (1 + number / 25)).astype(int) + 2
+        top, left = rng.integers(0, side, 2) - (height // 2, width // 2)
         patch = image[0, :, max(top, 0) : top + height, max(left, 0) : left + width]
-        colour = random.random() ** 2 + random.normal(0, 0.1, (bands, 1, 1))
-        patch[:] = colour + random.normal(0, 0.15 * random.random() ** 3, patch.shape[1:])
+        colour = rng.random() ** 2 + rng.normal(0, 0.1, (bands, 1, 1))
+        patch[:] = colour + rng.normal(0, 0.15 * rng.random() ** 3, patch.shape[1:])
     return image.clip(0, 1)
