@@ -30,7 +30,7 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     write_samples(arguments.data, arguments.work / "samples")
     samples = read_samples(arguments.work / "samples", arguments.without)
     colours = {sensor: torch.eye(a.bands)[[band % a.bands for band in range(3)]] for sensor, a in ADAPTERS.items()}
-    data = TrainingData(samples, [], colours, has_masks=True, general=True)
+    data = TrainingData(samples, [], colours, has_masks=True, general=True, frozen=tuple(arguments.frozen))
     settings = Settings(arguments.minutes, arguments.steps, arguments.seed, batch=arguments.batch)
     spec = find_model(arguments.start)
     torch.manual_seed(settings.seed)
@@ -38,7 +38,13 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     checkpoints = Checkpoints(arguments.work, digest(spec.fingerprint(), settings, trainer.fingerprint(data)))
     _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds)
     output.mkdir(parents=True, exist_ok=True)
-    record = {"from": spec.name, "masks": True, "without": arguments.without, **asdict(settings)}
+    record = {
+        "from": spec.name,
+        "masks": True,
+        "without": arguments.without,
+        "frozen": arguments.frozen,
+        **asdict(settings),
+    }
     network.save(output, record | {"steps": sum(steps.values())})
 
 
@@ -84,6 +90,7 @@ def main() -> None:
     parser.add_argument("model", choices=("buildings", "mask-free"))
     parser.add_argument("--start", default="sam2.1-tiny", metavar="NAME|FOLDER", help="the model to continue from")
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
+    parser.add_argument("--frozen", nargs="+", default=[], metavar="SENSOR", help="keep these adapters as they are")
     parser.add_argument("--into", type=Path, help=f"write {MANIFEST} and {WEIGHTS} here, not into the package")
     parser.add_argument("--work", type=Path, default=Path("build/training"), help="for samples and checkpoints")
     parser.add_argument("--minutes", type=float)

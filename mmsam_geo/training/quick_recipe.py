@@ -71,7 +71,7 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
         return Phase(name, rates, losses, share, warm_up=0.04, clip=1.0, weight_decay=decay)
 
     objective = Objective(network, data, settings)
-    adapters = [rate for sensor in taught for rate in _adapter_rates(network, sensor)]
+    adapters = [rate for sensor in taught if sensor not in data.frozen for rate in _adapter_rates(network, sensor)]
     gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
     if not data.has_masks:
         transfer = phase("UCMT", adapters, 0.3 if gates else 1.0, fusing=False)

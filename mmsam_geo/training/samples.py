@@ -53,6 +53,8 @@ class TrainingData:
     """Whether those are all the objects that there are to find."""
     general: bool = False
     """Whether the model is meant for any place and camera, which takes much stronger augmentation."""
+    frozen: tuple[str, ...] = ()
+    """Sensors whose adapters stay as they are, while the gates and the heads still learn from them."""
 
 
 def sample_bytes(side: int, bands: Iterable[int]) -> int:
