@@ -20,7 +20,7 @@ TOOLBARS = ("mMapNavToolBar", "mDigitizeToolBar", "mPluginToolBar")
 
 
 def tidy(window):
-    QApplication.setFont(QFont("Noto Sans", 10))
+    QApplication.setFont(QFont("Noto Sans", 9))
     window.findChild(QDockWidget, "Browser").close()
     for toolbar in window.findChildren(QToolBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
         window.removeToolBar(toolbar)
@@ -50,8 +50,8 @@ def box_along(user, house):
 def main(town):
     window = iface.mainWindow()
     tidy(window)
-    add_raster(town["dsm"], "Town DSM")
-    imagery = add_raster(town["rgb"], "Town orthophoto")
+    add_raster(town["dsm"], "DSM")
+    imagery = add_raster(town["rgb"], "Orthophoto")
     iface.layerTreeView().collapseAllNodes()
     user = User(imagery.crs())
     user.open_dock()

@@ -47,6 +47,13 @@ def test_install_survives_a_failure_a_cancel_and_an_update(user, town, houses, s
 
     assert not list(environment.private_folder().glob("env/lib/*/site-packages/torch"))
 
+    with pytest.MonkeyPatch.context() as patch:  # An extra that the worker asks for is offered.
+        patch.setenv("MMSAM_GEO_DEVICE", "cuda")
+        user.session.stop()
+        user.drag(houses[0])
+        wait_until(setup.add_extra.isVisible)
+    assert "graphics card" in setup.add_extra.text()
+
     # Training brings its extra by itself. It then gets as far as refusing these footprints, which lie off the town.
     masks = make_layer([moved(houses[0], 9000, 0)], user.crs)
     with pytest.raises(QgsProcessingException) as refusal:

@@ -61,6 +61,17 @@ def test_awkward_fields_and_geometries_lose_no_row_or_attribute(town, tmp_path):
     assert 0.6 < iou(found[0].geometry(), house) < 0.999
 
 
+def test_parcels_split_a_box_and_both_layers_give_their_attributes(town):
+    truth = QgsVectorLayer(str(town["buildings"]))
+    one, other = (feature.geometry() for feature in list(truth.getFeatures("kind = 'terrace'"))[:2])
+    boxes = make_layer([one.combine(other).buffer(0.3, 1)], truth.crs(), "field=street:string", [("High Street",)])
+    parcels = make_layer([one, other], truth.crs(), "field=parcel:string", "ab")
+    parameters = {"RGB": str(town["rgb"]), "BOXES": boxes, "SPLIT_BY": parcels, "OUTPUT": "memory:"}
+    found = sorted(processing.run("mmsam:segment", parameters)["OUTPUT"].getFeatures(), key=lambda f: f["parcel"])
+    assert [(f["street"], f["parcel"]) for f in found] == [("High Street", "a"), ("High Street", "b")]
+    assert iou(found[0].geometry(), one) > 0.7
+
+
 @pytest.fixture
 def register(town, tmp_path):
     """Every other building, as a surveyor keeps it: with keys, Z and awkward values, and on a datum of its own.

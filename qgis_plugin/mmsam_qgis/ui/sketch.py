@@ -19,6 +19,7 @@ class Sketch:
         self.preview = self._polygon(OUTLINE, width=1, fill=35)
         self.outline = self._polygon(OUTLINE, width=2, fill=45)
         self.old = self._polygon(EXCLUDE, width=2, fill=20, style=Qt.PenStyle.DashLine)
+        self.old.setSecondaryStrokeColor(QColor(0, 0, 0, 0))  # The new outline shows between the dashes.
         self._box = self._polygon(PROMPT, width=1, fill=0, style=Qt.PenStyle.DashLine)
         self._drag = self._polygon(PROMPT, width=1, fill=25, style=Qt.PenStyle.DashLine)
         self._clicks = {True: self._points(INCLUDE), False: self._points(EXCLUDE)}
