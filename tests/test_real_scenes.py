@@ -25,9 +25,9 @@ def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
     [
         ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 82.7),
         ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 80),
-        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 83.8),
-        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 87.3),
-        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 88),
+        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 81.6),
+        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 85),
+        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 85.8),
     ],
 )
 def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):

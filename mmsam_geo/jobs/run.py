@@ -22,11 +22,12 @@ from mmsam_geo.jobs.journal import Journal, open_journal
 from mmsam_geo.jobs.merge import join_detections, separate_outlines, split_footprints
 from mmsam_geo.jobs.plan import Plan, plan_job, with_extent
 from mmsam_geo.jobs.request import Request
-from mmsam_geo.jobs.table import NO_PARCEL, Piece, Table, listed
+from mmsam_geo.jobs.table import Piece, Table, listed
 from mmsam_geo.jobs.targets import Workspace, check_free, checked_targets, workspace
 from mmsam_geo.jobs.watch import SourceReplaced, Watch
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.outputs.vectors import check_format, draft_layer
+from mmsam_geo.polygons.parcels import NO_PARCEL
 from mmsam_geo.progress import progress
 from mmsam_geo.scene import Scene
 from mmsam_geo.sources.damage import tolerating

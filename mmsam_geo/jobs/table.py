@@ -17,12 +17,12 @@ from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.journal import CHUNK, SpatialTable
 from mmsam_geo.jobs.plan import Plan, Rows
 from mmsam_geo.outputs.attributes import join_results, safe_names
+from mmsam_geo.polygons.parcels import NO_PARCEL
 from mmsam_geo.sources.crs import extent_text, to_crs
 
 logger = logging.getLogger(__name__)
 
 TEXT_COLUMNS = ("sensors", "seen_by", "model")
-NO_PARCEL = -1
 
 Piece = tuple[int, Building]
 """A building, after the number of the parcel that it stands on. A footprint that was split has several."""

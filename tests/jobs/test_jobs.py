@@ -31,6 +31,7 @@ from mmsam_geo.jobs.plan import Plan, plan_job
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.targets import workspace
 from mmsam_geo.models.spec import find_model
+from mmsam_geo.scene.tiles import SMALL_TILE
 from mmsam_geo.sources.raster_file import RasterFile
 from mmsam_geo.sources.sensors import input_files
 
@@ -114,7 +115,7 @@ def test_a_stopped_command_resumes(stop, shared, expected, output):
 
 
 @posix
-@pytest.mark.parametrize("room", [110_000, 170_000])
+@pytest.mark.parametrize("room", [160_000, 220_000])
 def test_a_full_disk_loses_no_saved_block(room, shared, expected, output, caplog):
     import resource
 
@@ -357,18 +358,19 @@ def test_a_vast_vrt_costs_only_its_tiles(shared, tmp_path, monkeypatch):
     x, y = predictor.grid.affine @ tuple(np.random.default_rng(0).uniform(600, 99_000, (2, 200)))
     blocks = plan_job(Request(sources, shapely.box(x, y, x + 12, y + 9)), predictor).blocks
     assert sum(len(block.prompts) for block in blocks) == 200
-    assert {block.tile.size for block in blocks} == {512} and not read
+    assert {block.tile.size for block in blocks} == {SMALL_TILE} and not read
 
     near = gpd.read_file(shared.boxes).query("copy == 0").geometry
     boxes = [*near, *near.translate(98_000 * 0.2, -99_000 * 0.2)]
     assert segment(sources, boxes, preview=tmp_path / "p.png").geometry.notna().all()
-    assert sum(read) < 2 * 512**2 + 8 * 1100**2
+    assert sum(read) < 2 * SMALL_TILE**2 + 8 * 1100**2
     assert max(Image.open(tmp_path / "p.png").size) <= 2048
 
 
 def test_prompts_outside_the_area_are_left_out_and_counted(shared, expected, caplog):
     wanted = expected["copy"] == 1
     found = segment({"rgb": shared.tiles}, shared.boxes, area=expected[wanted].buffer(5))
+    assert found.pop("fid").tolist() == (expected.index[wanted] + 1).tolist()
     assert_same(found, expected[wanted])
     assert "10 of 12 prompts are outside the area" in caplog.text
 
@@ -394,7 +396,7 @@ def test_an_input_is_never_written_over(own, tmp_path):
         {"area": tmp_path / "b.geojson", "output": tmp_path / "tiles/../b.geojson"},
         {"boxes": boxes, "mask": own.tiles / "3.tif"},
     ):
-        with pytest.raises(InputError, match="this job's"):
+        with pytest.raises(InputError, match="this job"):
             segment({"rgb": own.tiles}, overwrite=True, **job)
 
 
