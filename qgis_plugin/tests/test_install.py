@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-import processing
 import pytest
-from qgis.core import QgsProcessingException
+from qgis.core import QgsProcessingFeedback
 
-from driver import iou, make_layer, moved, wait_until
+from driver import iou, wait_until
 from mmsam_qgis.runtime import environment
+from mmsam_qgis.runtime.commands import CommandLine
 
 
 @pytest.fixture
@@ -16,7 +16,6 @@ def setup(user, monkeypatch):
     """The setup page of someone who has no Python with the library."""
     python = os.environ["MMSAM_GEO_PYTHON"]
     monkeypatch.setenv("UV_PYTHON", os.environ.get("UV_PYTHON", os.path.realpath(python)))
-    monkeypatch.setenv("UV_CONSTRAINT", os.environ.get("UV_CONSTRAINT", str(Path(__file__).parent / "constraints.txt")))
     user.dock.setup.use_python("")
     user.page.setup.click()
     yield user.dock.setup
@@ -54,13 +53,10 @@ def test_install_survives_a_failure_a_cancel_and_an_update(user, town, houses, s
         wait_until(setup.add_extra.isVisible)
     assert "graphics card" in setup.add_extra.text()
 
-    # Training brings its extra by itself. It then gets as far as refusing these footprints, which lie off the town.
-    masks = make_layer([moved(houses[0], 9000, 0)], user.crs)
-    with pytest.raises(QgsProcessingException) as refusal:
-        processing.run("mmsam:train", {"RGB": str(town["rgb"]), "MASKS": masks, "OUTPUT": str(tmp_path / "model")})
-    assert "mmsam-geo[" not in str(refusal.value)
-    assert environment.extras() == {"train"}
-    assert list(environment.private_folder().glob("env/lib/*/site-packages/torch"))
+    # A command gets its extra by itself, as training gets PyTorch. GeoParquet's is the smallest.
+    arguments = ["heights", f"--dsm={town['dsm']}", f"--footprints={town['buildings']}", f"-o{tmp_path}/h.parquet"]
+    CommandLine().run(arguments, QgsProcessingFeedback())
+    assert (environment.extras(), (tmp_path / "h.parquet").is_file()) == ({"parquet"}, True)
 
     (environment.private_folder() / environment.FINGERPRINT).write_text("an older library")
     assert environment.python() is None
