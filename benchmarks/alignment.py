@@ -55,7 +55,7 @@ def heights(folders: list[Path], scratch: Path) -> Iterator[list[object]]:
 def prompts(folders: list[Path], scratch: Path) -> Iterator[list[object]]:
     yield ["scene", "sensors apart, m", "right of 10, with 5 boxes", "of 10, with 20", "of 2, with all"]
     for folder in folders:
-        sources = {"rgb": next(folder.glob("rgb*")), "lidar": folder / "lidar"}
+        sources = {"rgb": next(path for path in folder.iterdir() if path.stem == "rgb"), "lidar": folder / "lidar"}
         if raster := not sources["lidar"].exists():  # These are aligned, and their boxes were drawn on the photo.
             height = Raster.load(folder / "height.tif").moved(2.4, -1.8).save(scratch / "height.tif")
             sources = {"rgb": sources["rgb"], "height": height}

@@ -14,9 +14,9 @@ def align(sources: dict[str, Any], scene_options: dict[str, Any], output: Path, 
 
     Beside OUT.tif go the shifts found, OUT.shifts.csv, and a picture of them, OUT.before-after.png.
     """
-    from mmsam_geo.jobs.identity import input_files
     from mmsam_geo.outputs.aligned import check_aligned, write_aligned
     from mmsam_geo.scene import Scene
+    from mmsam_geo.sources.sensors import input_files
 
     check_aligned(output, overwrite, [file for files in input_files(sources).values() for file in files])
     for path in write_aligned(Scene.open(sources, **scene_options), output, overwrite):

@@ -3,7 +3,15 @@ from typing import Any
 
 import click
 
-from mmsam_geo.cli.options import LIMITS, corners_option, limit_options, model_option, quality_option, source_options
+from mmsam_geo.cli.options import (
+    LIMITS,
+    corners_option,
+    limit_options,
+    model_option,
+    quality_option,
+    source_options,
+    split_option,
+)
 
 
 @click.command()
@@ -15,6 +23,7 @@ from mmsam_geo.cli.options import LIMITS, corners_option, limit_options, model_o
 @quality_option
 @limit_options
 @corners_option
+@split_option
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace the layer `buildings`.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")

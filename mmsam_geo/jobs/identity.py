@@ -20,9 +20,7 @@ from mmsam_geo.jobs.blocks import ReadFailure
 from mmsam_geo.jobs.plan import Plan
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.outputs.provenance import provenance
-from mmsam_geo.sources.sensors import input_files, input_stamp
-
-__all__ = ["input_files", "job_key", "job_metadata", "source_version"]
+from mmsam_geo.sources.sensors import input_stamp
 
 PACKAGE = Path(__file__).parent.parent
 

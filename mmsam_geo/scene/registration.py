@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 import shapely
+from affine import Affine
 from numpy.typing import NDArray
 from odc.geo import CRS
 from odc.geo.geobox import GeoBox
@@ -21,6 +22,7 @@ from mmsam_geo.pixels import Pixels
 from mmsam_geo.progress import progress
 from mmsam_geo.scene.alignment import (
     COARSEST_PIXEL,
+    MIN_SHIFT,
     RADAR,
     Pair,
     Read,
@@ -93,13 +95,14 @@ class Registration:
         read, sensor = self._sources[sensor].read, self._leader[sensor]
         if sensor == self.anchor or not self.fields or window.affine.a > MAX_SHOWN_PIXEL:
             return read(window)
-        moves = self._onto_reference(sensor, window) - self._onto_reference(self.anchor, window)
+        moves = self._moves(sensor, window)
         self._report(sensor, moves.mean(axis=(1, 2)))
         return read_moved(read, window, moves)
 
     def move_at(self, sensor: str, point: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Metres east and north by which a sensor moves onto the anchor, at the centre of the point's region."""
-        return self._region_shift(self._leader[sensor], point) - self._region_shift(self.anchor, point)
+        """Metres east and north by which a sensor moves onto the anchor at a point."""
+        window = GeoBox((1, 1), Affine(1, 0, point[0] - 0.5, 0, -1, point[1] + 0.5), self._crs)
+        return self._moves(self._leader[sensor], window)[:, 0, 0].round(3)
 
     def survey(self, sensor: str) -> list[tuple[Shift, bool]]:
         """Every region's shift of a sensor against the anchor, and whether it is applied. This reads it all."""
@@ -140,10 +143,10 @@ class Registration:
         candidates = [self.anchor, *(sensor for sensor in self._sources if sensor != self.anchor)]
         fits: list[NDArray[np.float64]] = []
         for members in self._busiest_regions(centres):
-            moves = np.array([self.move_at(sensor, centres[members[0]]) for sensor in candidates])
-            if moves.any():
-                chosen = members[:: -(-len(members) // (MAX_PROMPTS - len(fits)))]
-                fits += [self._fits(prompt, dict(zip(candidates, moves, strict=True))) for prompt in prompts[chosen]]
+            for index in members[:: -(-len(members) // (MAX_PROMPTS - len(fits)))]:
+                moves = {sensor: self.move_at(sensor, centres[index]) for sensor in candidates}
+                if np.hypot(*np.transpose([*moves.values()])).max() >= MIN_SHIFT:
+                    fits.append(self._fits(prompts[index], moves))
             if len(fits) >= MAX_PROMPTS * 3 // 4:
                 break
         if np.any(fits):
@@ -169,15 +172,12 @@ class Registration:
                 members = np.flatnonzero((np.array(regions) == region).all(axis=1))
                 yield members[np.lexsort(points[members].T)]
 
+    def _moves(self, sensor: str, window: GeoBox) -> NDArray[np.float64]:
+        return self._onto_reference(sensor, window) - self._onto_reference(self.anchor, window)
+
     def _onto_reference(self, sensor: str, window: GeoBox) -> NDArray[np.float64]:
         field = self.fields.get(sensor)
         return field.moves(window, self.undoes_lean(sensor)) if field else np.zeros((2, 1, 1))
-
-    def _region_shift(self, sensor: str, point: NDArray[np.float64]) -> NDArray[np.float64]:
-        if (field := self.fields.get(sensor)) is None:
-            return np.zeros(2)
-        shift = field.shift(*field.regions_at(point[None])[0])
-        return np.array([shift.east, shift.north]) * shift.applies(self.undoes_lean(sensor))
 
     def _report(self, sensor: str, move: NDArray[np.float64]) -> None:
         if sensor not in self._reported and np.hypot(*move) >= 0.5:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.extras import require
 from mmsam_geo.pixels import Pixels
 from mmsam_geo.scene.dates import Date, DateLike, newest_sensors, parse_date
 from mmsam_geo.scene.grid import plan_grid
@@ -46,6 +47,7 @@ class Scene:
         """From opened sources by sensor. See `open` for the rest."""
         self.sources = dict(sources)
         self.dates = self._dates_by_sensor(dates or {})
+        self._photos = ["rgb", *same_cloud(sources, "rgb")]
         self.newest = self.newest_of(sources)
         self.sensors = {sensor: len(source.bands) for sensor, source in sources.items()}
         self.reference = "rgb" if "rgb" in sources else min(sources, key=lambda sensor: sources[sensor].resolution)
@@ -125,7 +127,7 @@ class Scene:
 
     def newest_of(self, sensors: Collection[str]) -> frozenset[str]:
         """Those of `sensors` that have the latest date among them."""
-        return newest_sensors(sensors, self.dates, ["rgb", *same_cloud(self.sources, "rgb")])
+        return newest_sensors(sensors, self.dates, self._photos)
 
     def anchor_to(self, prompts: NDArray[np.object_]) -> None:
         """Keep in place the sensor that these boxes or footprints fit, unless `align_to` named one.
@@ -168,10 +170,9 @@ class Scene:
 
     def to_xarray(self) -> "xarray.Dataset":
         """`read_physical` of the whole grid as a lazy Dataset, with a variable for each sensor."""
-        try:
-            from mmsam_geo.scene.dataset import lazy_dataset
-        except ModuleNotFoundError as error:
-            raise InputError(f"to_xarray needs {error.name}. Run: pip install 'mmsam-geo[xarray]'") from error
+        require("xarray", "to_xarray")
+        from mmsam_geo.scene.dataset import lazy_dataset
+
         return lazy_dataset(
             self.grid, {name: source.bands for name, source in self.sources.items()}, self.read_physical
         )

@@ -139,10 +139,11 @@ class Comparison:
         note = "rebuilt" if wings and losses else "extended" if wings else "partly demolished"
         return _changed(note, [*wings, *losses], outline) if outline else Verdict(UNCHANGED)
 
-    def sole_roof(self, row: int) -> Prediction | None:
-        """The found outline that covers this footprint and no other."""
-        for found in self._data.found_near(self._old[row]):
-            if self._under(found.geometry, self._tree.query(found.geometry, "intersects")).tolist() == [row]:
+    def sole_roof(self, row: int, shape: shapely.Geometry) -> Prediction | None:
+        """The found outline that covers most of `shape`, which is this row's building, and no other footprint."""
+        for found in self._data.found_near(shape):
+            under = self._under(found.geometry, self._tree.query(found.geometry, "intersects"))
+            if (shape & found.geometry).area > 2 / 3 * shape.area and set(under) <= {row}:
                 return found
         return None
 

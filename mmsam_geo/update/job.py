@@ -1,5 +1,6 @@
 """An update from end to end: run the blocks, compare their findings with the old layer, and write the result."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -21,6 +22,11 @@ from mmsam_geo.update.changes import MIN_AREA, NOT_CHECKED
 from mmsam_geo.update.merge import Update
 from mmsam_geo.update.plan import plan_update
 
+logger = logging.getLogger(__name__)
+
+SHAPEFILE_TEXT = 254
+"""The most characters that a Shapefile's column holds."""
+
 
 def update_footprints(
     sources: Mapping[str, SourceLike],
@@ -35,6 +41,7 @@ def update_footprints(
     min_height: float | None = None,
     min_score: float = 0.0,
     corners: str = "auto",
+    split_by: LayerLike | None = None,
     scheduler: str | None = None,
     overwrite: bool = False,
     crs: object = None,
@@ -61,6 +68,7 @@ def update_footprints(
         min_height: The lowest roof of a new building, in metres. By default 1.5 if the heights are the newest data.
         min_score: The lowest `score` of a new outline, from 0 to 1.
         corners: For new outlines, "auto", "square" or "free", as in `segment_tiles`.
+        split_by: A layer of parcels or lines to split new buildings along. Old rows are never split.
         scheduler: The address of a Dask scheduler whose workers do the job.
         overwrite: Whether to replace the layer `buildings` in `output`.
         crs: The CRS of inputs that state none.
@@ -90,6 +98,7 @@ def update_footprints(
         quality=quality,
         limits=Limits(min_area, min_height, min_score),
         corners=corners,
+        split_by=split_by,
         scheduler=scheduler,
         overwrite=overwrite,
         scene_options={
@@ -127,7 +136,7 @@ def run_update(
             for frame in update.frames():
                 counts.update(frame["change"])
                 take(frame)
-                yield frame
+                yield _for_shapefile(frame) if str(request.output).lower().endswith(".shp") else frame
 
         if space := job.spaces.get("output"):
             metadata = update.metadata()
@@ -143,3 +152,10 @@ def run_update(
             others = f" Also damaged: {listed(files[1:])}." if files[1:] else ""
             raise IncompleteError(f"{job.failures[0].message}{others} The rest of the update is done.", files)
     return counts
+
+
+def _for_shapefile(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    too_long = (rows["old_wkt"].str.len() > SHAPEFILE_TEXT).fillna(False)
+    if count := too_long.sum():
+        logger.warning("%d old outlines are too long for a Shapefile's old_wkt. Write a .gpkg to have them.", count)
+    return rows.assign(old_wkt=rows["old_wkt"].mask(too_long))

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 import geopandas as gpd
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mmsam_geo.inference.buildings import MIN_AREA, Building, Limits, describe
 from mmsam_geo.inference.predictor import Prediction
 from mmsam_geo.jobs.journal import CHUNK, Journal
-from mmsam_geo.jobs.merge import join_detections
+from mmsam_geo.jobs.merge import join_detections, separate_outlines, split_footprints
 from mmsam_geo.jobs.run import Job
 from mmsam_geo.polygons.trace import offset
 from mmsam_geo.progress import progress
@@ -83,7 +83,7 @@ class Update:
         self._job, self._drawn, self._redraw, self.register = job, drawn, redraw, plan.register
         self._block_of = {block.tile: block.number for block in plan.blocks if block.prompts is None}
         self._evidence = Evidence(predictor, self._saved_map)
-        self._offset = self._evidence.layer_offset(self.register.footprints) if plan.offset is None else plan.offset
+        self._offset = self._evidence.layer_offset(self.register.surveyed) if plan.offset is None else plan.offset
         if self._offset.any():
             logger.warning(
                 "%s: the data lies %+.1f m east and %+.1f m north of the whole layer. That counts as no change, and "
@@ -91,7 +91,7 @@ class Update:
                 *(self.register.layer.label, *self._offset, "data" if redraw else "layer"),
             )
         self._footprints = moved(self.register.footprints, self._offset * redraw)
-        thresholds = self._evidence.thresholds(moved(self.register.footprints, self._offset))
+        thresholds = self._evidence.thresholds(moved(self.register.surveyed, self._offset))
         self._findings = JobFindings(job, self._evidence, self._offset * (not redraw), thresholds)
         search, limits = (
             plan.search,
@@ -110,26 +110,31 @@ class Update:
 
     def frames(self) -> Iterator[gpd.GeoDataFrame]:
         """All the old rows, and then the new ones in chunks, from the surest."""
-        rows, owned = Rows(self.register.layer.rows, self._job.predictor), self.register.owns(self.register.footprints)
+        register = self.register
+        rows, owned = Rows(register.layer.rows, self._job.predictor), register.owns(register.footprints)
+        row_of = register.rows.tolist()
         verdicts = {index: verdict for index, verdict in self._verdicts.items() if owned[index]}
         outlines = {index: verdict.outline for index, verdict in verdicts.items() if verdict.outline}
-        outlines |= {index: one for index, one in self._drawn.footprints.get(outlines).items() if one.geometry}
-        numbers = self.register.rows.tolist()
-        yield rows.old(
-            {numbers[index]: verdict for index, verdict in verdicts.items()},
-            dict(
-                zip((numbers[index] for index in outlines), self._findings.described([*outlines.values()]), strict=True)
-            ),
-        )
+        outlines |= {index: fitted for index, fitted in self._drawn.footprints.get(outlines).items() if fitted.geometry}
+        buildings = zip(outlines, self._findings.described(list(outlines.values())), strict=True)
+        yield rows.old({row_of[i]: verdict for i, verdict in verdicts.items()}, {row_of[i]: b for i, b in buildings})
         ranked = sorted(self._sureness, key=lambda number: -self._sureness[number])
         for start in range(0, len(ranked), CHUNK):
-            saved = self._drawn.footprints.get(ranked[start : start + CHUNK])
-            chunk = [number for number in ranked[start : start + CHUNK] if saved[number].geometry]
-            shapes = np.array([saved[number].geometry for number in chunk], object)
-            kept = self.register.owns(shapes) & (shapely.area(shapes) >= self._job.request.limits.min_area)
-            if chunk := [number for number, keep in zip(chunk, kept, strict=True) if keep]:
-                verdicts_of_new = [Verdict(NEW, self._sureness[number]) for number in chunk]
-                yield rows.new(verdicts_of_new, self._findings.described([saved[number] for number in chunk]))
+            if new := self._new_buildings(ranked[start : start + CHUNK]):
+                flags, pieces = zip(*new, strict=True)
+                yield rows.new(flags, self._findings.described(pieces))
+
+    def _new_buildings(self, numbers: list[int]) -> list[tuple[Verdict, Prediction]]:
+        """The pieces of these new outlines that are in the area and still large enough, in the same order."""
+        if parcels := self._job.plan.parcels:
+            split = split_footprints(self._drawn, numbers, self._job.shaper, parcels.shapes)
+            pieces = [(numbers[index], piece) for index, _, piece in sorted(split, key=lambda entry: entry[0])]
+        else:
+            saved = self._drawn.footprints.get(numbers)
+            pieces = [(number, saved[number]) for number in numbers]
+        shapes = np.array([piece.geometry for _, piece in pieces], object)
+        kept = self.register.owns(shapes) & (shapely.area(shapes) >= self._job.request.limits.min_area)
+        return [(Verdict(NEW, self._sureness[number]), piece) for number, piece in compress(pieces, kept)]
 
     def _compare(self) -> dict[int, Verdict]:
         """The verdicts by the register's index. New buildings go to `drawn`, under the numbers after those."""
@@ -155,7 +160,8 @@ class Update:
 
     def _redrawn(self, index: int, verdict: Verdict, comparison: Comparison) -> Verdict:
         """A building that stands in plain view gets the outline from its prompt, or the search's if it outgrew that."""
-        old, roof = self._footprints[index], comparison.sole_roof(index)
+        old = self._footprints[index]
+        roof = comparison.sole_roof(index, verdict.outline.geometry if verdict.outline else old)
         if verdict.change == CHANGED:
             verdict = replace(verdict, outline=roof or verdict.outline)
         elif verdict.change == UNCHANGED and not verdict.note and self._findings.sight(old).seen >= WHOLLY_SEEN:
@@ -174,13 +180,7 @@ class Update:
         for index, verdict in self._verdicts.items():
             if verdict.outline:
                 fixed[index] = None if self._redraw else verdict.outline.geometry
-        tree = shapely.STRtree(fixed)
-        for numbers in self._drawn.outlines.chunks():
-            near = self._drawn.outlines.with_neighbours(numbers)
-            others = fixed[np.unique(tree.query([p.geometry for p in near.values()], "dwithin", 2)[1])]
-            done = dict(zip(near, self._job.shaper.partition(list(near.values()), list(others)), strict=True))
-            with self._drawn.transaction:
-                self._drawn.footprints.put((number, done[number], None) for number in numbers)
+        separate_outlines(self._drawn, self._job.shaper, shapely.STRtree(fixed))
 
     def _keep(self, number: int, outline: Prediction | None) -> None:
         if outline:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import geopandas as gpd
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -13,12 +14,13 @@ from mmsam_geo.inference.placing import LARGEST_BUILDING, ShapedPrompt
 from mmsam_geo.inference.predictor import Embedding, Predictor
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.blocks import Block, Result, outline_block
-from mmsam_geo.jobs.plan import Plan, numbered_blocks
+from mmsam_geo.jobs.plan import Plan, numbered_blocks, read_parcels
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.polygons.trace import offset
 from mmsam_geo.prompts import Layer, read_layer, read_polygons
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 from mmsam_geo.scene.tiling import to_pixels
+from mmsam_geo.update.changes import CHANGED, NEW
 from mmsam_geo.update.evidence import Evidence, NewestFirst, map_tile, moved
 
 SURROUNDINGS = 15.0
@@ -37,6 +39,8 @@ class Register:
     footprints: NDArray[np.object_]
     """One for each of `rows`."""
     area: shapely.Geometry | None
+    surveyed: NDArray[np.object_]
+    """The footprints as they were before any earlier update: the model is not measured against its own outlines."""
 
     def owns(self, shapes: NDArray[np.object_]) -> NDArray[np.bool_]:
         """Which shapes belong to the area. One point of each decides, so two halves never share a building."""
@@ -73,18 +77,19 @@ def plan_update(request: Request, predictor: Predictor, redraw: bool) -> UpdateP
     shapely.prepare(region)
     search = Search(NewestFirst.of(predictor), region, predictor.encode)
     blocks = numbered_blocks([(tile, None) for tile in search.tiles])
+    parcels = read_parcels(request, predictor)
+    plan = UpdatePlan(blocks, search=search, task=compare_block, parcels=parcels, register=register)
     if not redraw:
-        return UpdatePlan(blocks, search=search, task=compare_block, register=register)
-    shift = Evidence(predictor).layer_offset(register.footprints)
+        return plan
+    shift = Evidence(predictor).layer_offset(register.surveyed)
     shapes = dict(zip(compared.tolist(), moved(register.footprints[compared], shift), strict=True))
-    blocks = _with_prompts(blocks, predictor, shapes)
-    return UpdatePlan(blocks, search=search, task=compare_block, register=register, offset=shift)
+    return replace(plan, blocks=_with_prompts(blocks, predictor, shapes), offset=shift)
 
 
 def compare_block(shaper: Shaper, embedding: Embedding, block: Block) -> Result:
     """Search a tile and map it, and outline the old footprints that it was given to redraw.
 
-    The map is recorded under the block's number. Outlines are recorded after the maps, by `redrawn_record`.
+    The map is recorded under the block's number. Each outline is recorded under its `redrawn_record`.
     """
     predictor, result = NewestFirst.of(shaper.predictor), Result(block.number)
     if block.prompts is None:
@@ -126,7 +131,18 @@ def _read_register(request: Request, predictor: Predictor, coverage: shapely.Geo
         if not area.intersects(coverage):
             raise InputError("--area lies outside the data, so nothing could be checked. Check its place and CRS.")
         shapely.prepare(area)
-    return Register(layer, shapes.index.to_numpy(), shapes.to_numpy(), area)
+    return Register(layer, shapes.index.to_numpy(), shapes.to_numpy(), area, _surveyed(layer, shapes))
+
+
+def _surveyed(layer: Layer, footprints: gpd.GeoSeries) -> NDArray[np.object_]:
+    if not {"change", "old_wkt"} <= set(layer.rows.columns):
+        return footprints.to_numpy()
+    rows = layer.rows.loc[footprints.index]
+    before = gpd.GeoSeries.from_wkt(
+        rows["old_wkt"].where(rows["change"].isin([CHANGED])), crs=rows.crs, on_invalid="ignore"
+    )
+    rows = rows.set_geometry(before.fillna(rows.geometry))[~rows["change"].isin([NEW])]
+    return replace(layer, rows=rows).polygons(footprints.crs).to_numpy() if len(rows) else footprints.to_numpy()
 
 
 def _with_prompts(blocks: list[Block], predictor: Predictor, footprints: dict[int, shapely.Geometry]) -> list[Block]:

@@ -27,11 +27,11 @@ class Rows:
     """Tables with the old layer's columns and then the result's, in the old layer's CRS."""
 
     def __init__(self, old: gpd.GeoDataFrame, predictor: Predictor) -> None:
-        self._old, self._predictor = old, predictor
+        self._crs, self._old, self._predictor = old.crs, shapely.STRtree(old.geometry.to_numpy()), predictor
         own = with_room_for_nulls(pd.DataFrame(old).drop(columns=old.geometry.name))
         if "change" in own and own["change"].dropna().isin(CHANGES).all():  # the result of an earlier update
             own = own.rename(columns={name[:10]: name for name in CHANGE_COLUMNS})  # as a Shapefile cuts them
-            own, self._earlier = own.drop(columns=list(CHANGE_COLUMNS), errors="ignore"), own.filter(["old_wkt"])
+            own, self._earlier = own.drop(columns=list(CHANGE_COLUMNS), errors="ignore"), own
         else:
             self._earlier = own[[]]
         names = [*CHANGE_COLUMNS, *result_columns(predictor, []).columns]
@@ -40,7 +40,7 @@ class Rows:
 
     def old(self, verdicts: Mapping[int, Verdict], drawn: Mapping[int, Building]) -> gpd.GeoDataFrame:
         """Every old row. `verdicts` and `drawn` are by row, and a row with no verdict is not checked."""
-        rows, shapes = list(drawn), self._old.geometry.to_numpy().copy()
+        rows, shapes = list(drawn), self._old.geometries.copy()
         results = _change_columns([verdicts.get(row, Verdict(NOT_CHECKED)) for row in range(len(shapes))])
         results["old_wkt"] = self._earlier.get("old_wkt", results["old_wkt"]).astype("string")
         results.loc[rows, "old_wkt"] = shapely.to_wkt(shapes[rows], rounding_precision=-1)
@@ -57,15 +57,15 @@ class Rows:
     def _frame(self, own: pd.DataFrame, results: pd.DataFrame, shapes: NDArray[np.object_]) -> gpd.GeoDataFrame:
         own = own.assign(**{name: results[name].where(results[name].notna(), own[name]) for name in self._shared})
         table = join_results(own, results.drop(columns=self._shared))
-        return gpd.GeoDataFrame(table, geometry=gpd.GeoSeries(shapes, crs=self._old.crs))
+        table = table[list(dict.fromkeys([*self._earlier.columns.intersection(table.columns, sort=False), *table]))]
+        return gpd.GeoDataFrame(table, geometry=gpd.GeoSeries(shapes, crs=self._crs))
 
     def _placed(self, outline: shapely.Geometry, replaces: NDArray[np.object_] | None = None) -> shapely.Geometry:
         """An outline in the layer's CRS. Corners that it shares with old rows are exact, and it keeps their Z."""
-        grid_crs, old = self._predictor.grid.crs, self._old
         outline = shapely.get_geometry(outline, 0) if shapely.get_num_geometries(outline) == 1 else outline
-        placed = to_crs(np.array([outline]), grid_crs, old.crs)[0]
+        placed = to_crs(np.array([outline]), self._predictor.grid.crs, self._crs)[0]
         step = SAME_VERTEX * placed.length / outline.length  # in the layer's units
-        near = old.geometry.to_numpy()[old.sindex.query(placed, "dwithin", distance=step)]
+        near = self._old.geometries[self._old.query(placed, "dwithin", step)]
         has_z = replaces is not None and shapely.has_z(replaces).all()
         points = shapely.get_coordinates(placed)
         if len(corners := shapely.get_coordinates(near)):

@@ -124,10 +124,19 @@ def test_the_layers_offset_is_recorded(updated):
 @slow
 def test_run_on_its_own_output_it_changes_nothing(sources, updated):
     first, second = gpd.read_file(updated), update_footprints(sources[0], updated)
-    assert set(second.columns) - {"fid"} == set(first.columns)
+    assert [name for name in second.columns if name != "fid"] == list(first.columns)
     assert second.change.tolist() == first.change.replace(["new", "changed"], "unchanged").tolist()
     assert second.geometry.to_wkb().equals(first.geometry.to_wkb())
     assert second.score.equals(first.score)
+
+
+@slow
+def test_a_shapefile_of_an_update_can_be_written_and_updated_again(town, old, tmp_path):
+    photo, first, second = {"rgb": town.sources["rgb"]}, tmp_path / "first.shp", tmp_path / "second.shp"
+    layer = old[["geometry"]].set_geometry(old.segmentize(1e-5))
+    assert update_footprints(photo, layer, first).old_wkt.str.len().max() > 254
+    update_footprints(photo, first, second)
+    assert list(pyogrio.read_info(first)["fields"]) == list(pyogrio.read_info(second)["fields"])
 
 
 @slow
@@ -170,6 +179,15 @@ def test_redraw_puts_poor_outlines_on_their_roofs(town, truth):
 
 
 @slow
+def test_only_new_buildings_are_split_along_parcels(town, truth):
+    lines = [shapely.LineString([(p.x, p.y - 12), (p.x, p.y + 12)]) for p in truth.centroid[:2]]
+    result = update_footprints({"rgb": town.sources["rgb"]}, truth[1:], split_by=gpd.GeoSeries(lines, crs=truth.crs))
+    assert result.intersects(truth.geometry[1].buffer(-1)).sum() == 1
+    one, other = result.geometry[(result.change == "new") & result.intersects(truth.geometry[0])]
+    assert one.touches(other) and iou(one | other, truth.geometry[0]) > 0.7
+
+
+@slow
 @pytest.mark.parametrize(("value", "nodata"), [(0, 0), (0, None), (255, None)])
 def test_a_house_in_a_collar_is_not_checked(value, nodata, town, truth, tmp_path):
     houses = truth[truth.kind == "house"].centroid.x.sort_values()
@@ -209,7 +227,7 @@ def test_closed_lines_in_a_dxf_are_footprints(town, truth, tmp_path):
 @slow
 def test_a_stopped_update_resumes_on_dask_or_here_with_the_same_result(town, truth, tmp_path, monkeypatch, caplog):
     distributed = pytest.importorskip("distributed")
-    arguments = {"sources": {"rgb": town.sources["rgb"]}, "footprints": truth[1:], "resolution": 0.12}
+    arguments = {"sources": {"rgb": town.sources["rgb"]}, "footprints": truth[1:], "resolution": 0.13}
     save = Journal.save
 
     def save_and_stop(journal, result):
@@ -247,3 +265,12 @@ def test_damaged_ground_is_not_taken_for_demolition(town, truth, tmp_path):
         update_footprints({"rgb": cut}, truth, tmp_path / "out.gpkg")
     changes = set(raised.value.buildings.change)
     assert "not checked" in changes and "not found" not in changes
+
+
+@slow
+def test_a_real_register_of_terraces_stands_by_lidar_alone(data):
+    folder = data / "scenes/amsterdam"
+    register = gpd.read_file(folder / "buildings.gpkg")
+    result = update_footprints({"lidar": folder / "lidar"}, register, area=folder / "area.gpkg")[: len(register)]
+    kept = (result.change == "unchanged") & result.geom_equals_exact(register.geometry, 0)
+    assert kept[register.area > 25].mean() >= 0.9
