@@ -21,15 +21,17 @@ STREET = 20.0
 MAX_TURN = math.radians(10)
 TURN = 0.75
 """In pixels: how far a turn may move a building's corners."""
-GAP = 0.3
+GAP = 0.25
 """In metres. Walls that face each other across a narrower gap are one party wall."""
+MAX_SLIVER = 0.8
+"""In metres. The same, for two houses that share a wall already."""
 MOVE = 1.5
 """In pixels: how far a wall may move onto a shared line, besides closing its gap or undoing its overlap."""
 FRONT = 0.6
 """In pixels: a smaller step between two fronts is no step."""
 MAX_OVERLAP = 4.0
 """In metres. Walls that have passed each other by more are not taken for one."""
-MAX_SKEW = math.radians(20)
+MAX_ANGLE = math.radians(20)
 MAX_MEMBERS = 64
 """Of one line or one direction, which keeps the work on a block linear."""
 
@@ -89,7 +91,7 @@ def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: 
     return walls.shapes(_corners(walls, *lines.placed()))
 
 
-def main_axes(walls: Walls) -> tuple[Points, Floats, NDArray[np.bool_]]:
+def _axes(walls: Walls) -> tuple[Points, Floats, NDArray[np.bool_]]:
     """Each building's axis to the fourth power, what it weighs, and which walls run along or across it."""
     quarters = walls.direction**4
     # The axis is the direction that most of the building's walls have, by length.
@@ -111,13 +113,13 @@ def _turned(
     pixel: float,
 ) -> Points:
     """The walls' directions, once each building has turned towards its street and joined houses share one axis."""
-    axes, weights, square = main_axes(walls)
+    axes, weights, square = _axes(walls)
     limits = 4 * np.minimum(TURN * pixel / np.sqrt(shapely.area(shapes) / 2), MAX_TURN) * (weights > 0) * ~fixed
     voters, (their_axes, their_weights) = shapes, (axes, weights)
     if len(nearby):
         voters = np.concatenate([shapes, nearby])
         their_axes, their_weights = (
-            np.concatenate(pair) for pair in zip((axes, weights), main_axes(Walls(nearby)), strict=False)
+            np.concatenate(pair) for pair in zip((axes, weights), _axes(Walls(nearby)), strict=False)
         )
     own, other = shapely.STRtree(voters).query(
         shapely.box(*(shapely.bounds(shapes) + STREET * np.array([-1, -1, 1, 1])).T)
@@ -155,7 +157,7 @@ def _facing(
         .reshape(2, -1)
     )
     cosine = (direction[a] / direction[b]).real
-    kept = np.abs(cosine) > math.cos(MAX_SKEW)
+    kept = np.abs(cosine) > math.cos(MAX_ANGLE)
     kept &= np.isin(walls.owner[a] * walls.count + walls.owner[b], touching[0] * walls.count + touching[1])
     a, b, opposed = a[kept], b[kept], cosine[kept] < 0
     # The second wall, as seen from the middle of the first: x runs along that, and y into its building.
@@ -171,6 +173,8 @@ def _facing(
     deepest = np.minimum(np.minimum(thickness[a], thickness[b]), MAX_OVERLAP)
     passed = in_both & (depth > 0) & (depth < np.minimum(common, deepest))
     party = opposed & ((passed & (common > 0)) | ((np.abs(depth) < GAP) & (common > 2 * GAP)))
+    houses = walls.owner[a] * walls.count + walls.owner[b]
+    party |= opposed & np.isin(houses, houses[party]) & (np.abs(depth) < MAX_SLIVER) & (common > 2 * GAP)
     front = ~opposed & (np.abs(depth) < FRONT * pixel) & (common > -2 * GAP) & (common < MAX_OVERLAP)
     order = np.lexsort((b, a, np.where(party, -common, np.abs(depth)).round(6), ~party))
     order = order[(party | front)[order]]

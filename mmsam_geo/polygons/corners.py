@@ -11,7 +11,7 @@ MAX_REACH = 12.0
 """Walls that are not square to each other meet where they cross only if that is this near their ends."""
 ROUNDING = 25.0
 """The area that a rounded outline may cut off a corner."""
-MIN_STEP = 2.0
+MIN_STEP = 2.5
 """A smaller step between two walls is a wobble of the outline."""
 CURVE_TOLERANCE = 0.2
 WING_TOLERANCE = math.radians(8)

@@ -7,13 +7,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from mmsam_geo.polygons.blocks import GAP, Indices, Shapes, Walls, main_axes, near_pairs
+from mmsam_geo.polygons.blocks import GAP, Indices, Shapes, Walls, near_pairs
 from mmsam_geo.polygons.trace import NOISE, Shape, main_parts, offset, repaired, without_slivers
 from mmsam_geo.polygons.walls import as_pairs, as_points
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
-DEEP = 0.3
+DEEP = 0.25
 """An overlap of this share of the smaller shape is divided. A lesser one goes to one side whole."""
 NESTED = 0.8
 """A shape with this share of its area inside a larger one is cut out of that one."""
@@ -67,19 +67,23 @@ def cut_overlaps(shapes: Shapes, fixed: NDArray[np.bool_]) -> Shapes:
 
 
 def _divided(small: shapely.MultiPolygon, large: shapely.MultiPolygon) -> tuple[Shape, Shape]:
-    """Both shapes, with a deep overlap divided through its middle by a wall along or across their common axis."""
-    shared = small & large
+    """Both shapes, with a deep overlap divided by one straight wall through its middle.
+
+    The wall runs along or across one of their longest walls, whichever crosses the two by the shortest way.
+    """
+    shared, both = small & large, small | large
     if not DEEP * small.area < shared.area < NESTED * small.area:
         return small, large
-    axes, weights, _ = main_axes(Walls(np.array([small, large])))
     middle, first, second = (as_points(shape.centroid)[0] for shape in (shared, small - large, large - small))
-    normals = axes[weights.argmax()] ** 0.25 * 1j ** np.arange(4)
-    normal = normals[((second - first) / normals).real.argmax()] * shared.length
-    rests = []
-    for shape, away in ((small, normal), (large, -normal)):
-        beyond = shapely.Polygon(as_pairs(middle + away * np.array([-1j, 1 - 1j, 1 + 1j, 1j])))
-        rests.append(_trimmed(shape, repaired(offset(shared, NOISE / 10) & beyond)))
-    return (rests[0], rests[1]) if all(rests) else (small, large)
+    walls = Walls(np.array([small, large]))
+    normals = (walls.direction[np.argsort(-walls.length)[:6], None] * 1j ** np.arange(4)).ravel() * both.length
+    lines = shapely.linestrings(as_pairs(middle + normals[:, None] * [-1j, 1j]).reshape(-1, 2, 2))
+    facing = np.maximum(np.cos(np.angle((second - first) / normals)), 1e-3)
+    normal = normals[(shapely.length(shapely.intersection(lines, both)) / facing**2).argmin()]
+    sides = [shapely.Polygon(as_pairs(middle + way * np.array([-1j, 1 - 1j, 1 + 1j, 1j]))) for way in (normal, -normal)]
+    rim = offset(shared, NOISE / 10)
+    halves = [_trimmed(shape, rim & side) for shape, side in zip((small, large), sides, strict=True)]
+    return (halves[0], halves[1]) if all(halves) else (small, large)
 
 
 def _trimmed(shape: shapely.MultiPolygon, other: shapely.Geometry) -> Shape:

@@ -19,9 +19,9 @@ from mmsam_geo.polygons.trace import Shape, main_parts, repaired, without_sliver
 from mmsam_geo.polygons.walls import Floats, Points, Prices, Wall, as_pairs, as_points, find_walls
 
 PRICES = {
-    "free": Prices(oblique=1.1, arc=2.0, strictness=1.0, min_oblique=6.0),
-    "auto": Prices(oblique=4.0, arc=6.0, strictness=4.0, min_oblique=14.0),
-    "square": Prices(oblique=np.inf, arc=np.inf, strictness=1.0, min_oblique=0.0),
+    "free": Prices(skew=1.1, oblique=1.1, arc=2.0, strictness=1.0, min_oblique=6.0),
+    "auto": Prices(skew=2.25, oblique=4.0, arc=6.0, strictness=4.0, min_oblique=14.0),
+    "square": Prices(skew=np.inf, oblique=np.inf, arc=np.inf, strictness=1.0, min_oblique=0.0),
 }
 WALL_PRICE = 0.7
 """Times the square root of the ring's length, as a larger roof has larger wobbles, and over the pixel's size."""

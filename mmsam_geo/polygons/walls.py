@@ -17,9 +17,12 @@ Floats = NDArray[np.float64]
 Kind = Literal["along", "across", "oblique", "arc"]
 
 MIN_RADIUS = 12.0
-"""A tighter curve is a corner that the model rounded."""
+"""Of a round building. A smaller one cannot be told from a square one that the model rounded."""
+MIN_CURVE = 24.0
+"""The least radius of a curve in a wall."""
 MIN_SWEEP = np.radians(60)
 """A flatter curve is a wall that the model bowed."""
+MAX_SKEW = np.radians(9)
 MAX_KNOTS = 192
 """Walls start and end at knots. The search is quadratic in their number."""
 
@@ -28,6 +31,8 @@ MAX_KNOTS = 192
 class Prices:
     """What a wall costs beside a square one, and how many times its error counts. Infinite forbids that kind."""
 
+    skew: float
+    """Of an oblique wall that is nearly square. Under 3, it is cheaper than a wall with a step in it."""
     oblique: float
     arc: float
     strictness: float
@@ -89,13 +94,18 @@ def _walls_from_start(
     mass, sx, sy = moments[:3]
     xx, yy, xy = moments[3] - sx * sx / mass, moments[4] - sy * sy / mass, moments[5] - sx * sy / mass
     length = (knots[:, None] - knots)[forwards] * abs(ring[1] - ring[0])
-    errors = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
-    free = np.where(length >= prices.min_oblique, prices.strictness * errors + price * prices.oblique, np.inf)
+    elongation = np.hypot((xx - yy) / 2, xy)
+    errors = (xx + yy) / 2 - elongation
+    factors = np.where(np.abs(xy) < np.sin(2 * MAX_SKEW) * elongation, prices.skew, prices.oblique)
+    free = np.where(length >= prices.min_oblique, prices.strictness * errors + price * factors, np.inf)
     if cut.any() and prices.oblique < np.inf:
         inland = np.append(0, np.cumsum(~cut))[knots]
         at_edge = (inland[:, None] - inland <= 0.2 * (knots[:, None] - knots))[forwards]
         free = np.where(at_edge & (length >= prices.min_oblique), errors + 1.2 * price, free)
-    round_ = prices.strictness * _arc_errors(moments, xx, yy, xy, length) + price * prices.arc if curves else np.inf
+    round_ = np.inf
+    if curves:  # A curve among straight walls is more often a wall that the model bowed, so it costs double.
+        arcs = prices.strictness * _arc_errors(moments, xx, yy, xy, length)
+        round_ = arcs + price * prices.arc * np.where(length == length.max(), 1, 2)
     costs = np.full((4, len(knots), len(knots)), np.inf)
     costs[0][forwards], costs[1][forwards], costs[2][forwards], costs[3][forwards] = (
         yy + price,
@@ -136,7 +146,8 @@ def _arc_errors(moments: Floats, xx: Floats, yy: Floats, xy: Floats, length: Flo
         a, b = np.array([yy * xn - xy * yn, xx * yn - xy * xn]) / (xx * yy - xy * xy)
         squared_radius = (a * a + b * b) / 4 + norm - (a * sx + b * sy) / mass
         errors = np.abs(nn - a * xn - b * yn) / (4 * squared_radius)
-    return np.where((squared_radius >= MIN_RADIUS**2) & (length**2 >= MIN_SWEEP**2 * squared_radius), errors, np.inf)
+    least = np.where(length == length.max(), MIN_RADIUS, MIN_CURVE)
+    return np.where((squared_radius >= least**2) & (length**2 >= MIN_SWEEP**2 * squared_radius), errors, np.inf)
 
 
 def _chain(costs: Floats) -> list[tuple[int, int, int]]:
