@@ -9,6 +9,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from accuracy import open_case
 from shapely import affinity
@@ -21,7 +22,7 @@ from mmsam_geo.synthetic import make_town
 
 CASES = [*(f"{scene}:rgb" for scene in ("vegas", "atlanta", "kampala", "catanduanes", "banepa")), "amsterdam:lidar"]
 PROMPTS = ["loose", "turned", "none"]
-TOWNS = range(100, 110)
+TOWNS = [*((seed, True) for seed in range(100, 110)), *((seed, False) for seed in range(10, 13))]
 SECONDS = Counter()
 
 
@@ -71,15 +72,15 @@ def scene(data, case, prompts, corners):
 def towns(corners):
     """IoU with loose boxes, by the kind of the true shape."""
     rows = []
-    for seed in TOWNS:
+    for seed, varied in TOWNS:
         with tempfile.TemporaryDirectory() as folder:
-            town = make_town(folder, seed, sensors=["rgb", "height"], varied=True)
+            town = make_town(folder, seed, sensors=["rgb", "height"], varied=varied)
             truth = gpd.read_file(town.buildings)
             for name, options in (("raw", {"raw_outlines": True}), ("footprint", {"corners": corners})):
                 found = mmsam_geo.segment_tiles(town.sources, loose_boxes(truth, False), **options)
                 truth[name] = 100 * (found.intersection(truth).area / found.union(truth).area).fillna(0)
             rows.append(truth.assign(form=truth.geometry.map(form)))
-    print(gpd.pd.concat(rows).groupby("form")[["raw", "footprint"]].agg(["mean", "count"]).round(1))
+    print(pd.concat(rows).groupby("form")[["raw", "footprint"]].agg(["mean", "count"]).round(1))
 
 
 def form(shape):

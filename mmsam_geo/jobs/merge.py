@@ -10,7 +10,7 @@ import shapely
 from mmsam_geo.inference.predictor import Prediction
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.journal import Journal, SpatialTable
-from mmsam_geo.polygons.blocks import Shapes
+from mmsam_geo.polygons.blocks import Shapes, surroundings
 from mmsam_geo.polygons.footprints import STREET, Shape, reach
 from mmsam_geo.polygons.trace import main_parts
 
@@ -61,8 +61,7 @@ def separate_outlines(journal: Journal, shaper: Shaper, fixed: shapely.STRtree |
         near: dict[int, Prediction] = journal.outlines.with_neighbours(members, STREET)
         beside = []
         if fixed is not None:
-            streets = shapely.box(*(shapely.bounds(_shapes(members)) + STREET * np.array([-1, -1, 1, 1])).T)
-            beside = list(fixed.geometries[np.unique(fixed.query(streets)[1])])
+            beside = list(fixed.geometries[np.unique(fixed.query(surroundings(_shapes(members), STREET))[1])])
         nearby = [outline for number, outline in near.items() if number not in members]
         footprints = shaper.partition(list(members.values()), beside, nearby)
         with journal.transaction:

@@ -32,6 +32,7 @@ FRONT = 0.6
 MAX_OVERLAP = 4.0
 """In metres. Walls that have passed each other by more are not taken for one."""
 MAX_ANGLE = math.radians(20)
+"""Between walls that may become one."""
 MAX_MEMBERS = 64
 """Of one line or one direction, which keeps the work on a block linear."""
 
@@ -74,6 +75,11 @@ def near_pairs(shapes: Shapes, others: Shapes, distance: float) -> tuple[Indices
     return first[order], second[order]
 
 
+def surroundings(shapes: Shapes, margin: float) -> Shapes:
+    """Each shape's bounds, with a margin."""
+    return shapely.box(*(shapely.bounds(shapes) + margin * np.array([-1, -1, 1, 1])).T)
+
+
 def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: float, corners: str) -> Shapes:
     """The shapes with their walls on shared lines. They may come back invalid, and may still overlap.
 
@@ -82,9 +88,15 @@ def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: 
     walls = Walls(shapes)
     own, other = near_pairs(shapes, shapes, GAP)
     touching = own[own < other], other[own < other]
-    direction = walls.direction.copy()
+    direction = walls.direction
     if corners != "free":
-        direction = _turned(walls, shapes, fixed, nearby, touching, pixel)
+        axes, weights, square = _axes(walls)
+        limits = 4 * np.minimum(TURN * pixel / np.sqrt(shapely.area(shapes) / 2), MAX_TURN) * (weights > 0) * ~fixed
+        goals = _street_axes(shapes, nearby, axes, weights, limits)
+        # Houses at different angles cannot share a wall and both be square, so for square corners they give more.
+        give = 5 if corners == "square" else 1.5
+        goals = _block_axes(touching, axes, goals, np.where(fixed, 1e9, 1) * weights, give * limits)
+        direction = direction * np.exp(0.25j * (np.angle(goals / axes) * ~fixed)[walls.owner] * square)
     lines = _Lines(walls, direction, fixed[walls.owner], pixel, rigid=corners == "square")
     for first, second, overlap in _facing(walls, direction, shapes, touching, pixel):
         lines.join(first, second, overlap)
@@ -92,11 +104,14 @@ def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: 
 
 
 def _axes(walls: Walls) -> tuple[Points, Floats, NDArray[np.bool_]]:
-    """Each building's axis to the fourth power, what it weighs, and which walls run along or across it."""
+    """Each building's axis, what that weighs in a vote, and which walls run along or across it.
+
+    The axis is the direction that most of its walls have, by length. It is raised to the fourth power, so that a
+    quarter turn makes no difference.
+    """
     quarters = walls.direction**4
-    # The axis is the direction that most of the building's walls have, by length.
-    keys = walls.owner * 1000 + np.rint(np.angle(quarters) * 100 / np.pi + 0.123).astype(np.intp) % 200
-    _, kind = np.unique(keys, return_inverse=True)
+    bins = np.floor(np.angle(quarters, deg=True) / 2 + 0.37).astype(np.intp) % 180  # No edge is at a round angle.
+    _, kind = np.unique(walls.owner * 180 + bins, return_inverse=True)
     order = np.lexsort((walls.length, np.bincount(kind, walls.length)[kind], walls.owner))
     axes = quarters[order[np.flatnonzero(np.diff(walls.owner[order], append=walls.count))]]
     square = np.abs(quarters - axes[walls.owner]) < 4 * math.radians(0.5)
@@ -104,44 +119,31 @@ def _axes(walls: Walls) -> tuple[Points, Floats, NDArray[np.bool_]]:
     return axes, np.where(length > 0.4 * walls.total(walls.length), length**2, 0), square
 
 
-def _turned(
-    walls: Walls,
-    shapes: Shapes,
-    fixed: NDArray[np.bool_],
-    nearby: Shapes,
-    touching: tuple[Indices, Indices],
-    pixel: float,
-) -> Points:
-    """The walls' directions, once each building has turned towards its street and joined houses share one axis."""
-    axes, weights, square = _axes(walls)
-    limits = 4 * np.minimum(TURN * pixel / np.sqrt(shapely.area(shapes) / 2), MAX_TURN) * (weights > 0) * ~fixed
-    voters, (their_axes, their_weights) = shapes, (axes, weights)
-    if len(nearby):
-        voters = np.concatenate([shapes, nearby])
-        their_axes, their_weights = (
-            np.concatenate(pair) for pair in zip((axes, weights), _axes(Walls(nearby)), strict=False)
-        )
-    own, other = shapely.STRtree(voters).query(
-        shapely.box(*(shapely.bounds(shapes) + STREET * np.array([-1, -1, 1, 1])).T)
-    )
-    apart = np.angle(their_axes[other] / axes[own])
-    votes = their_weights[other] * np.maximum(1 - (apart / (1.5 * limits[own] + 1e-9)) ** 2, 0)
+def _street_axes(shapes: Shapes, nearby: Shapes, axes: Points, weights: Floats, limits: Floats) -> Points:
+    """Each axis, turned within its limit towards the like axes in its street."""
+    own, other = shapely.STRtree(np.append(shapes, nearby)).query(surroundings(shapes, STREET))
+    their_axes, their_weights = _axes(Walls(nearby))[:2] if len(nearby) else (axes[:0], weights[:0])
+    apart = np.angle(np.append(axes, their_axes)[other] / axes[own])
+    votes = np.append(weights, their_weights)[other] * np.maximum(1 - (apart / (1.5 * limits[own] + 1e-9)) ** 2, 0)
     turns = np.bincount(own, votes * apart, len(shapes)) / (np.bincount(own, votes, len(shapes)) + 1e-9)
-    turns = np.round(np.clip(turns, -limits, limits), 9)
+    return axes * np.exp(1j * np.clip(turns, -limits, limits).round(9))
 
-    goals, masses = (axes * np.exp(1j * turns)).tolist(), np.where(fixed, 1e9, 1) * weights
-    groups = {index: [index] for index in np.union1d(*touching).tolist()}
+
+def _block_axes(
+    touching: tuple[Indices, Indices], axes: Points, goals: Points, weights: Floats, limits: Floats
+) -> Points:
+    """One axis for houses that touch, the mean of their `goals`, as far as none turns by more than its limit."""
     first, second = (side[(weights[touching[0]] > 0) & (weights[touching[1]] > 0)] for side in touching)
-    own_axes, sums, most = axes.tolist(), (np.array(goals) * masses).tolist(), (1.5 * limits + 1e-6).tolist()
+    groups = {index: [index] for index in np.union1d(first, second).tolist()}
+    own, votes, most, shared = axes.tolist(), (goals * weights).tolist(), (limits + 1e-6).tolist(), goals.tolist()
     for pair in np.argsort(np.abs(axes[first] - axes[second]).round(6), kind="stable").tolist():
         one, two = groups[first[pair]], groups[second[pair]]
         if one is not two and len(members := one + two) <= MAX_MEMBERS:
-            goal = sum(sums[member] for member in members)
-            if all(abs(cmath.phase(goal / own_axes[member])) <= most[member] for member in members):
+            mean = sum(votes[member] for member in members)
+            if all(abs(cmath.phase(mean / own[member])) <= most[member] for member in members):
                 for member in members:
-                    groups[member], goals[member] = members, goal
-    turns = np.angle(np.array(goals) / axes) / 4 * ~fixed
-    return walls.direction * np.exp(1j * turns[walls.owner] * square)
+                    groups[member], shared[member] = members, mean
+    return np.array(shared)
 
 
 def _facing(
@@ -150,12 +152,7 @@ def _facing(
     """Pairs of walls that may be one line, the surest first, each with the area of their overlap."""
     joined = np.flatnonzero(np.isin(walls.owner, np.union1d(*touching)))
     lines = walls.lines()[joined]
-    a, b = (
-        joined[side]
-        for side in shapely.STRtree(lines)
-        .query(shapely.box(*(shapely.bounds(lines) + MAX_OVERLAP * np.array([-1, -1, 1, 1])).T))
-        .reshape(2, -1)
-    )
+    a, b = joined[shapely.STRtree(lines).query(surroundings(lines, MAX_OVERLAP))]
     cosine = (direction[a] / direction[b]).real
     kept = np.abs(cosine) > math.cos(MAX_ANGLE)
     kept &= np.isin(walls.owner[a] * walls.count + walls.owner[b], touching[0] * walls.count + touching[1])
@@ -172,7 +169,8 @@ def _facing(
     thickness = (2 * shapely.area(shapes) / shapely.length(shapes))[walls.owner]
     deepest = np.minimum(np.minimum(thickness[a], thickness[b]), MAX_OVERLAP)
     passed = in_both & (depth > 0) & (depth < np.minimum(common, deepest))
-    party = opposed & ((passed & (common > 0)) | ((np.abs(depth) < GAP) & (common > 2 * GAP)))
+    gap = np.abs(depth) - np.abs(run.imag) * common / 4  # A wedge is measured in its narrower half.
+    party = opposed & (passed | ((gap < GAP) & (common > 2 * GAP)))
     houses = walls.owner[a] * walls.count + walls.owner[b]
     party |= opposed & np.isin(houses, houses[party]) & (np.abs(depth) < MAX_SLIVER) & (common > 2 * GAP)
     front = ~opposed & (np.abs(depth) < FRONT * pixel) & (common > -2 * GAP) & (common < MAX_OVERLAP)

@@ -33,6 +33,7 @@ EDGE_VOTE = 5.0
 EDGE_PULL = 1.0
 """The standard deviation of the distance between a wall and the edge that it belongs on."""
 SLOPE_POWER = 1.5
+"""A point's weight is the logits' slope there, to this power."""
 
 _BINS = np.exp(2j * np.pi * np.arange(45) / 45)
 _AGREEMENT = np.exp(4 * ((_BINS[:, None] / _BINS).real - 1))
@@ -132,6 +133,7 @@ class _Fit:
         return weights / weights.mean()
 
     def _cut(self, ring: Points, inwards: Points) -> NDArray[np.bool_]:
+        """Which points are at the edge of the data."""
         if self.evidence.edges is None:
             return np.zeros(len(ring), bool)
         return self.evidence.edges.is_void(self._on_map(ring - 4 * inwards))

@@ -60,6 +60,18 @@ def test_a_party_wall_lies_halfway_whatever_the_scores():
     assert left.hausdorff_distance(box(0, 0, 9, 10)) < 1e-9 and right.hausdorff_distance(box(9, 0, 17, 10)) < 1e-9
 
 
+def test_two_masks_that_each_hold_half_of_the_other_house_get_one_straight_wall():
+    """North-up boxes on a diagonal street give such masks."""
+    row = box(0, 0, 16, 12)
+    masks = [
+        shapely.Polygon([(0, 0), (9, 0), (15, 12), (0, 12)]),
+        shapely.Polygon([(1, 0), (16, 0), (16, 12), (7, 12)]),
+    ]
+    houses = settled(placed([shapely.MultiPolygon([mask]) for mask in masks], 40))
+    assert_a_partition(houses)
+    assert min(map(iou, houses, placed([box(0, 0, 8, 12), row - box(0, 0, 8, 12)], 40))) > 0.97
+
+
 def test_an_alley_stays_open():
     shapes = [box(0, 0, 10, 10), box(10.6, 0, 17, 10)]
     assert shapely.hausdorff_distance(settled(shapes), shapes).max() < 1e-9
