@@ -36,6 +36,7 @@ class Jobs(QObject):
 
     changed = pyqtSignal()
     learned = pyqtSignal(str)  # The folder of a better model.
+    reported = pyqtSignal(str)  # What came of learning. The user may be away, so it stays on screen.
 
     def __init__(self, mapper: Mapper, reviewer: Reviewer) -> None:
         super().__init__(mapper)
@@ -130,11 +131,9 @@ class Jobs(QObject):
         )
         if error or not report["improved"]:
             shutil.rmtree(folder, ignore_errors=True)
-            raise UserError(
-                f"Learning made the model no better, so it stays as it was ({gain}). Map more, and try again."
-            )
+            return self.reported.emit(f"Learning made the model no better, so it stays as it was: {gain}.")
         self.learned.emit(str(folder))
-        self._mapper.informed.emit(f"Now using “{folder.name}”, learnt from {report['buildings']:,} buildings: {gain}.")
+        self.reported.emit(f"Now using “{folder.name}”, learnt from {report['buildings']:,} buildings: {gain}.")
 
     def _proposed(self, area: QgsGeometry, crs: Crs, state: str) -> list[QgsGeometry]:
         """The outlines, old and new, of the proposals there that are in this state."""

@@ -38,6 +38,7 @@ class Dock(QgsDockWidget):
         self.mapping.mapper.session.extra_needed.connect(self._show_setup)
         self.mapping.mapper.informed.connect(self._inform)
         self.mapping.mapper.warned.connect(self._warn)
+        self.mapping.jobs.reported.connect(self._report)
         self.closed.connect(self._rest)
 
     def begin(self) -> None:
@@ -65,6 +66,10 @@ class Dock(QgsDockWidget):
 
     def _inform(self, message: str) -> None:
         self._iface.messageBar().pushSuccess(NAME, html.escape(message))
+
+    def _report(self, message: str) -> None:
+        log(message)
+        self._iface.messageBar().pushMessage(NAME, html.escape(message), Qgis.MessageLevel.Info, 0)
 
     def _warn(self, message: str) -> None:
         log(message)
