@@ -5,7 +5,7 @@ plus the squared distance from the ring integrated along it. The cheapest chain 
 bends.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -72,9 +72,14 @@ def find_walls(ring: Points, weights: Floats, cut: NDArray[np.bool_], price: flo
     walls = _walls_from_start(ring, weights, cut, price, prices)
     if len(walls) == 1 or all(wall.kind != "arc" for wall in walls):
         return walls
-    # The start may have been the middle of a curve, so search again from a break that was freely chosen.
-    start = -sum(len(wall.points) for wall in walls[: len(walls) // 2])
-    return _walls_from_start(np.roll(ring, start), np.roll(weights, start), np.roll(cut, start), price, prices)
+    # A building with one plain curve is likely to have more, so they become cheap. And the start may have been the
+    # middle of a curve, so each new search starts from a break that the last one chose freely.
+    prices = replace(prices, arc=min(prices.arc, 1.5), strictness=1.0)
+    for _ in range(2):
+        start = -sum(len(wall.points) for wall in walls[: len(walls) // 2])
+        ring, weights, cut = np.roll(ring, start), np.roll(weights, start), np.roll(cut, start)
+        walls = _walls_from_start(ring, weights, cut, price, prices)
+    return walls
 
 
 def _walls_from_start(
@@ -102,8 +107,8 @@ def _walls_from_start(
         inland = np.append(0, np.cumsum(~cut))[knots]
         at_edge = (inland[:, None] - inland <= 0.2 * (knots[:, None] - knots))[forwards]
         free = np.where(at_edge & (length >= prices.min_oblique), errors + 1.2 * price, free)
-    round_ = np.inf
-    if curves:  # A curve among straight walls is more often a wall that the model bowed, so it costs double.
+    round_ = np.full(len(free), np.inf)
+    if curves:  # A curve among straight walls is more often a wall that the model bowed, so it costs more.
         arcs = prices.strictness * _arc_errors(moments, xx, yy, xy, length)
         round_ = arcs + price * prices.arc * np.where(length == length.max(), 1, 2)
     costs = np.full((4, len(knots), len(knots)), np.inf)

@@ -113,9 +113,9 @@ def test_square_corners_are_all_square(seed, smoothing):
 
 
 def test_free_corners_keep_a_skew_that_auto_takes_for_square():
-    outline = traced(shapely.Polygon([(0, 0), (12, 0), (10.6, 8), (0, 8)]))
+    outline = traced(shapely.Polygon([(0, 0), (12, 0), (11.2, 8), (0, 8)]))
     assert bends(regularise(outline, PIXEL)) == pytest.approx(90)
-    assert sorted(bends(regularise(outline, PIXEL, "free"))) == pytest.approx([80, 90, 90, 100], abs=4)
+    assert sorted(bends(regularise(outline, PIXEL, "free"))) == pytest.approx([84, 90, 90, 96], abs=2.5)
 
 
 def edges_of(truth, seen=None):
