@@ -15,6 +15,7 @@ from mmsam_geo.inference.passes import decode, fuse, share_seen
 from mmsam_geo.inference.placing import BOX_LIKE, ShapedPrompt
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime, outlining_parts
+from mmsam_geo.inference.strips import encode_data
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.inference.voids import across_voids
 from mmsam_geo.models.prompting import LOGIT, Prompt
@@ -24,7 +25,7 @@ from mmsam_geo.polygons.edges import EdgeMap
 from mmsam_geo.polygons.trace import main_parts, offset, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.grid import FINEST
-from mmsam_geo.scene.tiles import Tile, plan_tiles
+from mmsam_geo.scene.tiles import SMALL_TILE, Tile, plan_tiles
 
 MAX_REACH = 1000
 """Pixels. A clicked building is followed no farther from its clicks."""
@@ -121,7 +122,9 @@ class Predictor:
 
     def subgraphs(self, tile_sizes: Collection[int], detecting: bool) -> list[Subgraph]:
         """What the runtime will be asked to run on tiles of these sizes."""
-        parts = outlining_parts(list(self.encoders.values()), tile_sizes)
+        parts = outlining_parts(
+            list(self.encoders.values()), {*tile_sizes, SMALL_TILE}
+        )  # A large tile may need small ones.
         return [*parts, Subgraph("detect")] if detecting or set(self.sensors) & set(self.spec.finds) else parts
 
     def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
@@ -134,7 +137,7 @@ class Predictor:
             if pixels.valid.any():
                 image = self._image(sensor, pixels)
                 before_run()
-                features[sensor] = self.runtime.run(Subgraph("encode", (encoder,), tile.size), [image[None]])
+                features[sensor] = encode_data(self.runtime, encoder, image, pixels.valid)
                 valid[sensor] = share_seen(pixels.valid)
                 if sensor in ("rgb", "height"):
                     pictures.append((pixels.values[: 3 if sensor == "rgb" else 1], pixels.valid))
