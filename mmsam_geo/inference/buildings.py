@@ -23,7 +23,7 @@ Heights = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Building:
-    """One footprint. Its heights are in metres, and NaN where no heights show the building."""
+    """One footprint. Its heights are in metres, and NaN without heights, or if older ones show no building."""
 
     geometry: shapely.MultiPolygon | None
     """None if the model found nothing at the prompt."""
@@ -96,9 +96,11 @@ def measure(predictor: Predictor, footprints: Sequence[Prediction]) -> Heights:
 
 def describe(predictor: Predictor, footprints: Sequence[Prediction], heights: Heights | None = None) -> list[Building]:
     """The rows of finished footprints, in the grid's CRS. Their `heights` are measured here unless they are given."""
+    # Older heights that show no building here measure whatever stood before it. The newest ones measure its roof.
+    up_to_date = "height" in predictor.scene.newest_of(predictor.sensors)
     buildings = []
     for footprint, row in zip(footprints, measure(predictor, footprints) if heights is None else heights, strict=True):
-        shown = "height" in footprint.seen_by
+        shown = up_to_date or "height" in footprint.seen_by
         buildings.append(
             Building(
                 geometry=footprint.geometry,

@@ -49,6 +49,13 @@ def test_each_footprint_has_its_own_height(yard):
     assert np.isnan([new.height_m, new.roof_low_m, new.roof_top_m, nothing.height_m]).all()
 
 
+def test_the_newest_heights_measure_a_roof_that_the_detector_misses_in_them(yard):
+    missed = [found(22, 26, seen_by=("rgb",))]
+    assert describe(yard(rgb=2024, height=2024), missed)[0].height_m == 2.5
+    assert describe(yard().subset(["height"]), missed)[0].height_m == 2.5
+    assert np.isnan(describe(yard(rgb=2024, height=2020), missed)[0].height_m)
+
+
 def test_only_heights_as_new_as_the_photo_rule_out_a_pool(yard):
     everything = [HOUSE, ANNEX, POOL]
     assert Limits().keep(yard(), everything) == everything
