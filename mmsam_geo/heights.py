@@ -29,7 +29,7 @@ COLUMNS = ("ground_m", "roof_low_m", "height_m", "roof_top_m")
 LOW, TOP = 10, 95
 """Percentiles of a roof's heights. The extremes would be a light well and a chimney."""
 INSET = 0.5
-"""Metres inside the outline that do not count for a roof's low, which would otherwise be the wall's or the street's."""
+"""Metres inside the outline that do not count for a roof's low and top. Its median is truer with them."""
 MIN_SEEN = 0.25
 """The share of a roof that must have heights."""
 FINEST = 0.4
@@ -165,6 +165,7 @@ def _measure(
         values = values + (under - level)  # so that a flat roof on a slope has one height
     inset = min(INSET, polygon.area / polygon.length)  # which leaves a small shed half its width
     inner = shapely.contains_xy(polygon.buffer(-inset, join_style="mitre"), x[seen], y[seen])
-    median, highest = np.percentile(values, [50, TOP])
-    lowest = min(np.percentile(values[inner] if inner.any() else values, LOW), median)
-    return [level, *np.clip([lowest, median, highest], 0, None)]
+    # Samples at the outline are mixed with the ground beside it, or with the wall of a taller neighbour.
+    lowest, highest = np.percentile(values[inner] if inner.any() else values, [LOW, TOP])
+    median = np.median(values)
+    return [level, *np.clip([min(lowest, median), median, max(highest, median)], 0, None)]

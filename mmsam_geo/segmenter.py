@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import compress
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import shapely
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 MAX_WEIGHT_CELLS = 2048
 
-Area = shapely.Geometry | Sequence[float]
+Area: TypeAlias = shapely.Geometry | Sequence[float]
 """A geometry, or its bounds: xmin, ymin, xmax, ymax."""
 
 

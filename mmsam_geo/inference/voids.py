@@ -26,7 +26,7 @@ def across_voids(
     `tile_void` has a cell for each 4 px of the tile. `to_pixels` places the logits in the tile, and `box` is in pixels.
     """
     centres = np.arange(len(logits)) + 0.5
-    columns, rows = (np.array(to_pixels @ (centres, centres)) // LOGIT).astype(int)
+    columns, rows = ((centres * to_pixels.a + [[to_pixels.c], [to_pixels.f]]) // LOGIT).astype(int)
     void = tile_void[np.ix_(rows, columns)]
     if not void.any():
         return logits, 1.0
