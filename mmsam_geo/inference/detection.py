@@ -6,23 +6,31 @@ from functools import cache
 
 import numpy as np
 import shapely
+from affine import Affine
+from numpy.typing import NDArray
+from rasterio.features import rasterize
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.routing import train_command
-from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.models.proposals import propose
+from mmsam_geo.models.prompting import LOGIT, Prompt
+from mmsam_geo.models.proposals import Proposal, propose
 from mmsam_geo.polygons.trace import main_parts
-from mmsam_geo.scene.tiles import Tile
-from mmsam_geo.scene.tiling import MARGIN, covering_tiles, own_square
+from mmsam_geo.scene.tiles import Tile, plan_tiles
+from mmsam_geo.scene.tiling import MARGIN, covering_tiles, own_square, to_pixels
 
-MIN_CONFIDENCE = 0.75
 EDGE = 8
 """A proposal within this many pixels of its tile's edge may go on beyond it."""
 SAME_BUILDING = 0.5
 """Two tiles saw one building if their outlines share this much of the smaller, where both could see."""
+MAX_REPEAT = 0.4
+"""A later find on a tile is dropped if this share of it is outlined already."""
+OPEN_GROUND = -2.5
+"""Below this logit, a sensor shows that no building stands there."""
+LONG_CUT = 16
+"""Pixels. An outline that follows a tile's edge for so long was cut by it."""
 
 
 @dataclass(frozen=True)
@@ -48,28 +56,53 @@ def check_searchable(predictor: Predictor) -> None:
 
 def detect(predictor: Predictor, embedding: Embedding) -> list[Detection]:
     """The buildings on one tile of `covering_tiles`."""
+    own, view = own_square(predictor.grid, embedding.tile), embedding.tile.window(predictor.grid).extent.geom
+    inner = view.buffer(-EDGE * predictor.grid.affine.a, join_style="mitre")
+    return [
+        Detection(found, view, inner.contains(found.geometry), own.intersects(found.geometry.centroid))
+        for found in _find(predictor, embedding, MARGIN)
+        if found.geometry and own.intersects(found.geometry)
+    ]
+
+
+def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Prediction]:
+    """The buildings on any tile, but for those that lie wholly within `margin` pixels of its edge."""
     if not embedding.levels:
         return []
-    tile = embedding.tile
-    own = own_square(predictor.grid, tile)
-    origin = np.array([tile.x, tile.y] * 2)
-    proposals = [
-        proposal
-        for proposal in propose(predictor.detector_logits(embedding))
-        if proposal.confidence >= MIN_CONFIDENCE and min(*proposal.box[2:], *(tile.size - proposal.box[:2])) > MARGIN
-    ]
-    outlines = predictor.predict(embedding, [Prompt(proposal.box + origin) for proposal in proposals])
-    view = tile.window(predictor.grid).extent.geom
-    return [
-        Detection(
-            replace(outline, score=outline.score * proposal.confidence),
-            view,
-            bool(proposal.box.min() > EDGE and proposal.box.max() < tile.size - EDGE),
-            own.intersects(outline.geometry.centroid),
-        )
-        for proposal, outline in zip(proposals, outlines, strict=True)
-        if outline.geometry is not None and own.intersects(outline.geometry)
-    ]
+    tile, logits = embedding.tile, predictor.detector_logits(embedding)
+    cells = tile.window(predictor.grid).affine @ Affine.scale(LOGIT)
+    found: list[Prediction] = []
+
+    def outlined() -> NDArray[np.bool_]:
+        shapes = [prediction.geometry for prediction in found]
+        return rasterize(shapes, logits.shape[1:], transform=cells) > 0 if shapes else np.zeros(logits.shape[1:], bool)
+
+    def outline(proposals: Sequence[Proposal], features: Callable[[], Embedding] = lambda: embedding) -> None:
+        proposals = [p for p in proposals if min(*p.box[2:], *(tile.size - p.box[:2])) > margin]
+        prompts = [Prompt(proposal.box * tile.scale + [tile.x, tile.y] * 2) for proposal in proposals]
+        predictions = predictor.predict(features(), prompts, clip=False) if prompts else []
+        earlier = shapely.STRtree([prediction.geometry for prediction in found])
+        for proposal, prediction in zip(proposals, predictions, strict=True):
+            if shape := prediction.geometry:
+                repeated = shapely.area(shapely.intersection(shape, earlier.geometries[earlier.query(shape)])).sum()
+                if repeated < MAX_REPEAT * shape.area:
+                    found.append(replace(prediction, score=proposal.chance(prediction.score)))
+
+    outline(propose(logits))
+    # Where one core spans two houses, the decoder outlines one of them and leaves the other.
+    outline(propose(logits, outlined()))
+    if newer := _newer_heights(predictor, embedding):
+        # The gate leans on the photo for edges, so it can lose a building that is newer than the photo.
+        built = np.where((embedding.evidence["rgb"][0] < OPEN_GROUND) & ~outlined(), embedding.evidence["height"], -9)
+        outline(propose(built), lambda: replace(newer.encode(tile), valid=embedding.valid, evidence=embedding.evidence))
+    return found
+
+
+def _newer_heights(predictor: Predictor, embedding: Embedding) -> Predictor | None:
+    """A predictor for the heights alone, if the tile has them beside an older photo."""
+    newest = predictor.scene.newest_of(embedding.evidence)
+    is_newer = "rgb" in embedding.evidence and "rgb" not in newest and "height" in newest
+    return predictor.subset(["height"]) if is_newer else None
 
 
 def group_detections(detections: Sequence[Detection]) -> list[list[Detection]]:
@@ -107,7 +140,7 @@ class Search:
 
     def __init__(self, predictor: Predictor, region: shapely.Geometry, encode: Callable[[Tile], Embedding]) -> None:
         check_searchable(predictor)
-        self._predictor, self._region = predictor, region
+        self._predictor, self._region, self._encode = predictor, region, encode
         self.tiles = covering_tiles(predictor.grid, region)
         self._planned = set(self.tiles)
         self._detections = cache(lambda tile: detect(predictor, encode(tile)))
@@ -124,7 +157,22 @@ class Search:
         while beyond := [tile for tile in self._under(group) if tile not in self._planned and tile not in followed]:
             followed.update(beyond)
             group = group_detections([*group, *(seen for tile in beyond for seen in self._detections(tile))])[0]
-        return [outline for outline in join(group) if self._region.intersects(outline.geometry)]
+        outlines = [again for outline in join(group) for again in self._uncut(outline, group)]
+        return [outline for outline in outlines if self._region.intersects(outline.geometry)]
+
+    def _uncut(self, outline: Prediction, group: Sequence[Detection]) -> list[Prediction]:
+        """An outline that ends at a tile's edge was found by one tile and not by the next. A tile round it decides."""
+        grid, shape = self._predictor.grid, outline.geometry
+        seams = [detection.view.exterior for detection in group if not detection.whole]
+        if not shape or not seams:
+            return [outline]
+        cut = shape.boundary & shapely.union_all(seams).buffer(grid.affine.a)
+        if (cut & self._predictor.coverage.buffer(-EDGE * grid.affine.a)).length < LONG_CUT * grid.affine.a:
+            return [outline]
+        bounds = to_pixels(grid, np.array(shape.bounds))
+        [(tile, _)] = plan_tiles([bounds + np.array([-1, -1, 1, 1]) * (bounds[2:] - bounds[:2]).max() / 3])
+        found = _find(self._predictor, self._encode(tile), 0)
+        return [again for again in found if shapely.area(again.geometry & shape) > shapely.area(again.geometry) / 3]
 
     def _under(self, group: Sequence[Detection]) -> list[Tile]:
         doubtful = [detection.prediction.geometry for detection in group if not (detection.whole and detection.owned)]

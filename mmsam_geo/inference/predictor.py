@@ -152,9 +152,17 @@ class Predictor:
         return self._detected(embedding.levels, embedding.seen)
 
     def predict(
-        self, embedding: Embedding, prompts: Sequence[Prompt], encode: Callable[[Tile], Embedding] | None = None
+        self,
+        embedding: Embedding,
+        prompts: Sequence[Prompt],
+        encode: Callable[[Tile], Embedding] | None = None,
+        *,
+        clip: bool = True,
     ) -> list[Prediction]:
-        """One for each prompt. `encode` stands in for this predictor's own, where a click needs a wider tile."""
+        """One for each prompt. `encode` stands in for this predictor's own, where a click needs a wider tile.
+
+        With `clip`, an outline stays within its box. A box from the detector is too rough for that.
+        """
         tile = embedding.tile
         local = [self._with_turned_box(prompt).within(tile.x, tile.y, tile.scale) for prompt in prompts]
         sensors = [_sensors_at(embedding, prompt) for prompt in local]
@@ -175,7 +183,7 @@ class Predictor:
                 score = trust * float(found.scores[best])
                 seen_by = _seen_by(embedding, sensors[index], values > 0, found.to_pixels)
                 predictions[index] = replace(
-                    self._traced(logits, score, prompts[index], sensors[index]), seen_by=seen_by
+                    self._traced(logits, score, prompts[index], sensors[index], clip), seen_by=seen_by
                 )
         return predictions
 
@@ -204,10 +212,10 @@ class Predictor:
         ambiguous = prompt.box is None and len(prompt.clicks) == 1 and not self.spec.tuned_decoder
         return 1 + int(scores[1:].argmax()) if ambiguous else 0
 
-    def _traced(self, logits: Logits, score: float, prompt: Prompt, sensors: tuple[str, ...]) -> Prediction:
+    def _traced(self, logits: Logits, score: float, prompt: Prompt, sensors: tuple[str, ...], clip: bool) -> Prediction:
         geometry = trace(logits.values, logits.transform)
         shape = prompt.shape if isinstance(prompt, ShapedPrompt) else None
-        if geometry and (limit := self._limit(prompt, shape)):
+        if clip and geometry and (limit := self._limit(prompt, shape)):
             geometry = main_parts(geometry & limit)
         score = float(np.clip(score, 0, 1)) if geometry else float("nan")
         return Prediction(geometry, score, sensors, (), shape, logits)
