@@ -36,13 +36,14 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     torch.manual_seed(settings.seed)
     network = _with_every_part(Network(spec), colours)
     checkpoints = Checkpoints(arguments.work, digest(spec.fingerprint(), settings, trainer.fingerprint(data)))
-    _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds)
+    _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds, arguments.rate)
     output.mkdir(parents=True, exist_ok=True)
     record = {
         "from": spec.name,
         "masks": True,
         "without": arguments.without,
         "frozen": arguments.frozen,
+        "rate": arguments.rate,
         **asdict(settings),
     }
     network.save(output, record | {"steps": sum(steps.values())})
@@ -90,7 +91,8 @@ def main() -> None:
     parser.add_argument("model", choices=("buildings", "mask-free"))
     parser.add_argument("--start", default="sam2.1-tiny", metavar="NAME|FOLDER", help="the model to continue from")
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
-    parser.add_argument("--frozen", nargs="+", default=[], metavar="SENSOR", help="keep these adapters as they are")
+    parser.add_argument("--frozen", nargs="+", default=[], metavar="PART", help="sensors, gates or decoder to keep")
+    parser.add_argument("--rate", type=float, default=1.0, help="scales the learning rates")
     parser.add_argument("--into", type=Path, help=f"write {MANIFEST} and {WEIGHTS} here, not into the package")
     parser.add_argument("--work", type=Path, default=Path("build/training"), help="for samples and checkpoints")
     parser.add_argument("--minutes", type=float)

@@ -31,7 +31,7 @@ MAX_REACH = 1000
 """Pixels. A clicked building is followed no farther from its clicks."""
 SHAPE_SLACK = 0.5
 """Metres by which a building may stick out of a prompt's own shape, unless that is a turned box."""
-SEEN = 0.2
+SEEN = 0.08
 """A sensor shows a building if its own mean probability of one, within the outline, is at least this."""
 UNSEEN_LOGIT = -3.0
 ZOOMS = {"fast": 1.0, "best": 1.6}

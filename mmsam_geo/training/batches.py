@@ -180,7 +180,7 @@ class CropDataset(Dataset[Batch]):
 
     def _windows(self, views: Sequence[_View], side: int, rng: np.random.Generator) -> list[Windows]:
         cells, odds = side // CELL, np.array([view.odds for view in views])
-        if not odds.any():
+        if not odds.any() or "decoder" in self._data.frozen:
             return []
         sizes = [min(max(size, self._min_window), cells) for size in WINDOWS[rng.integers(len(WINDOWS))]]
         totals = np.bincount([view.crop for view in views], odds)

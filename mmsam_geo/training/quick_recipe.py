@@ -72,13 +72,14 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
 
     objective = Objective(network, data, settings)
     adapters = [rate for sensor in taught if sensor not in data.frozen for rate in _adapter_rates(network, sensor)]
-    gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
+    fuses = len(data.false_colour) > 1 and "gates" not in data.frozen
+    gates = [(list(network.gates.parameters()), GATE_RATE)] if fuses else []
     if not data.has_masks:
         transfer = phase("UCMT", adapters, 0.3 if gates else 1.0, fusing=False)
         return [transfer, phase("WMMF", [*adapters, *gates], 0.7)] if gates else [transfer]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
     heads: Rates = []
-    if not _absent(network, data) and network.decoder.refiner:
+    if not _absent(network, data) and network.decoder.refiner and "decoder" not in data.frozen:
         refiner = list(network.decoder.refiner.parameters())
         fixed = {*refiner, *network.decoder.mask_embed.parameters()}
         heads += [([p for p in network.decoder.parameters() if p not in fixed], DECODER_RATE), (refiner, HEAD_RATE)]

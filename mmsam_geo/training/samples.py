@@ -54,7 +54,7 @@ class TrainingData:
     general: bool = False
     """Whether the model is meant for any place and camera, which takes much stronger augmentation."""
     frozen: tuple[str, ...] = ()
-    """Sensors whose adapters stay as they are, while the gates and the heads still learn from them."""
+    """Parts that stay as they are: any sensor's adapter by its name, "gates" or "decoder"."""
 
 
 def sample_bytes(side: int, bands: Iterable[int]) -> int:

@@ -100,9 +100,17 @@ def train(spec: ModelSpec, folds: Sequence[TrainingData], settings: Settings, fo
 
 
 def fit(
-    network: Network, data: TrainingData, settings: Settings, checkpoints: Checkpoints, seconds: float
+    network: Network,
+    data: TrainingData,
+    settings: Settings,
+    checkpoints: Checkpoints,
+    seconds: float,
+    rate: float = 1.0,
 ) -> tuple[list[str], dict[str, int]]:
-    """Run the recipe on labelled data. Returns the sensors that were taught, and the steps of each phase."""
+    """Run the recipe on labelled data. Returns the sensors that were taught, and the steps of each phase.
+
+    `rate` scales the recipe's learning rates.
+    """
     recipe, device, had_gates = RECIPES[settings.recipe], network.device, bool(network.gates)
     torch.manual_seed(settings.seed)
     taught = recipe.prepare(network.cpu(), data, settings)
@@ -115,7 +123,8 @@ def fit(
     steps = {}
     for phase in recipe.phases(network, data, taught, settings):
         budget = (settings.steps or math.inf) * phase.share, seconds * phase.share
-        steps[phase.name] = optimise(network, replace(phase, only=only), *budget, checkpoints)
+        rates = [(parameters, rate * peak) for parameters, peak in phase.rates]
+        steps[phase.name] = optimise(network, replace(phase, rates=rates, only=only), *budget, checkpoints)
     return taught, steps
 
 
