@@ -72,5 +72,5 @@ class Shaper:
         if self.options.raw_outlines:
             return prediction.geometry
         logits = prediction.logits
-        evidence = logits and Evidence((logits.values, logits.transform), logits.edges)
+        evidence = logits and Evidence((logits.values, logits.transform), logits.edges, prediction.prompt_shape)
         return regularise(prediction.geometry, self.resolution, self.options.corners, evidence)

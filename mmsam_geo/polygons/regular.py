@@ -20,17 +20,19 @@ from mmsam_geo.polygons.walls import Floats, Points, Prices, Wall, as_pairs, as_
 
 PRICES = {
     "free": Prices(skew=1.1, oblique=1.1, arc=2.0, strictness=1.0, min_oblique=6.0),
-    "auto": Prices(skew=2.25, oblique=4.0, arc=6.0, strictness=4.0, min_oblique=14.0),
+    "auto": Prices(skew=1.8, oblique=4.0, arc=6.0, strictness=4.0, min_oblique=14.0),
     "square": Prices(skew=np.inf, oblique=np.inf, arc=np.inf, strictness=1.0, min_oblique=0.0),
 }
-WALL_PRICE = 0.7
+WALL_PRICE = 0.55
 """Times the square root of the ring's length, as a larger roof has larger wobbles, and over the pixel's size."""
 MIN_IOU = 0.75
 """A footprint that strays farther from its outline is fitted again with cheaper walls."""
 MIN_WIDTH = 2.0
 EDGE_VOTE = 5.0
 """How many times the outline's own vote the pictures have in choosing the axis."""
-EDGE_PULL = 1.0
+PROMPT_VOTE = 8.0
+"""The same, for a prompt that has a direction of its own."""
+EDGE_PULL = 0.5
 """The standard deviation of the distance between a wall and the edge that it belongs on."""
 SLOPE_POWER = 1.5
 """A point's weight is the logits' slope there, to this power."""
@@ -47,6 +49,8 @@ class Evidence:
     """The mask before its threshold, and the transform of its cells. The fit is closest where they are steepest."""
     edges: EdgeMap | None = None
     """They vote on the axis, and pull each wall onto themselves."""
+    prompt: shapely.Geometry | None = None
+    """A turned box or an old footprint. Its sides vote on the axis."""
 
 
 def regularise(shape: Shape, resolution: float, corners: str = "auto", evidence: Evidence | None = None) -> Shape:
@@ -56,7 +60,7 @@ def regularise(shape: Shape, resolution: float, corners: str = "auto", evidence:
         shape: A valid outline, in metres.
         resolution: The size of the pixels that it was traced on, in metres.
         corners: "free", "auto" or "square".
-        evidence: The logits and the pictures that the outline came from.
+        evidence: The logits, the pictures and the prompt that the outline came from.
 
     Returns:
         A valid footprint, or None if the outline has no area.
@@ -146,6 +150,9 @@ class _Fit:
             band = ring[::step, None] + inwards[::step, None] * np.array([-2, 0, 2, 4, 7])
             changes = self.evidence.edges.directions(self._on_map(band.ravel()))
             votes += EDGE_VOTE * _votes(changes, np.abs(changes))
+        if self.evidence.prompt:
+            sides = np.diff(as_points(shapely.get_rings(shapely.get_parts(self.evidence.prompt))[0]))
+            votes += PROMPT_VOTE * _votes(sides, np.abs(sides))
         peak = _AGREEMENT[(_AGREEMENT @ np.abs(votes)).argmax()] @ votes
         for _ in range(2):
             peak = np.exp(4 * (_BINS * cmath.exp(-1j * cmath.phase(peak))).real) @ votes

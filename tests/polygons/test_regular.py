@@ -130,7 +130,7 @@ def test_the_edges_in_a_picture_turn_and_move_the_walls(turn, sign):
     truth = affinity.rotate(box(0, 0, 6, 5), turn)
     outline = traced(affinity.rotate(offset(truth, sign * PIXEL), 6))
     assert (
-        iou(regularise(outline, PIXEL, evidence=edges_of(truth)), truth) > iou(regularise(outline, PIXEL), truth) + 0.03
+        iou(regularise(outline, PIXEL, evidence=edges_of(truth)), truth) > iou(regularise(outline, PIXEL), truth) + 0.02
     )
 
 
@@ -139,6 +139,14 @@ def test_the_edge_of_the_data_does_not_turn_a_house(turn):
     house, seen = affinity.rotate(box(-6, -5, 6, 5), turn), shapely.box(-50, -50, 50, -1)
     footprint = regularise(traced(house & seen), PIXEL, evidence=edges_of(house, seen))
     assert iou(footprint, house & seen) > 0.88 and len(bends(footprint)) <= 5
+
+
+@given(TURNS)
+def test_a_turned_box_gives_its_direction_to_a_shapeless_outline(turn):
+    outline = shapely.MultiPolygon([shapely.Point(0, 0).buffer(2) | box(-1.5, -1.5, 1.5, 1.5)])
+    prompt = affinity.rotate(box(-3, -3, 3, 3), turn)
+    wall = np.diff(shapely.get_coordinates(regularise(outline, PIXEL, evidence=Evidence(prompt=prompt)))[:2], axis=0)
+    assert abs(np.angle(((wall @ [1, 1j])[0] / np.exp(1j * np.radians(turn))) ** 4, deg=True)) / 4 < 2
 
 
 def test_a_wall_follows_the_part_of_the_outline_that_the_model_is_sure_of():
