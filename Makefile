@@ -31,10 +31,12 @@ graphs: .venv/installed
 wine: .venv/installed
 	$(PYTHON) -m pytest .ci/test_wine.py
 
-# Needs the real scenes: see docs/model.md.
+# Needs the real scenes: see docs/model.md. The first run trains everything, and the second the detector alone.
+TRAIN = $(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)"
+WEIGHTS ?= --start buildings --batch 48 --steps 2939
 weights: .venv/installed
-	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" mask-free
-	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" buildings
+	$(TRAIN) buildings $(WEIGHTS) --into build/first
+	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 480
 
 $(PYTHON):
 	$(BASE_PYTHON) -m venv .venv

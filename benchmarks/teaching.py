@@ -63,9 +63,8 @@ def main():
         began = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             for trained in case(arguments.data / "scenes", Path(folder), seed=seed, **options):
-                print(
-                    f"{trained.report}\nSeed {seed}: {(time.process_time() - began) / 60:.1f} CPU minutes", flush=True
-                )
+                minutes = (time.process_time() - began) / 60
+                print(f"{trained.report}\nSeed {seed}: {minutes:.1f} CPU minutes", flush=True)
 
 
 if __name__ == "__main__":
