@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -27,3 +30,20 @@ def run():
 def town(tmp_path_factory):
     """The synthetic town, with RGB and a DSM in different CRSs. Tests share it, so none may change its files."""
     return make_town(tmp_path_factory.mktemp("town"))
+
+
+@pytest.fixture(scope="session")
+def web_server():
+    """A context in which a raster is served on the loopback address, as a file, as tiles and as WMS."""
+
+    @contextmanager
+    def serving(raster):
+        command = [sys.executable, Path(__file__).with_name("web_server.py"), raster]
+        with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            patch.setenv("no_proxy", "127.0.0.1")
+            try:
+                yield f"127.0.0.1:{int(server.stdout.readline())}"
+            finally:
+                server.terminate()
+
+    return serving

@@ -18,6 +18,7 @@ COPIES = {
     "dsm.tif": ["surface.tif", "dsm/dsm.tif"],
     "height.tif": ["north/height.tif", "south/height.tif"],
     "sar.tif": ["sar/sar.tif"],
+    "nir.tif": ["thermal.tif"],
     "lidar.laz": ["points.laz", "tiles/lidar.laz"],
     "boxes.gpkg": ["north/boxes.gpkg", "south/boxes.gpkg"],
     "buildings.gpkg": ["old.gpkg", "osm.gpkg", "corrected.gpkg", "found.gpkg"],
@@ -25,7 +26,7 @@ COPIES = {
 
 
 def write_examples(folder):
-    make_town(folder, size=100, sensors=("rgb", "dsm", "height", "sar", "lidar"))
+    make_town(folder, size=100, sensors=("rgb", "dsm", "height", "sar", "nir", "lidar"))
     for original, names in COPIES.items():
         for name in names:
             shutil.copy(folder / original, miniatures.made(folder / name))
@@ -40,7 +41,8 @@ def _layers(folder):
     for name in ("boxes", "notes"):
         boxes.to_file(folder / "survey.gpkg", layer=name)
     boxes.centroid.get_coordinates().assign(crs=boxes.crs.to_string()).to_csv(folder / "clicks.csv", index=False)
-    gpd.GeoSeries([shapely.box(*boxes.total_bounds)], crs=boxes.crs).to_file(folder / "mapped.gpkg")
+    for name in ("mapped", "checked", "town"):
+        gpd.GeoSeries([shapely.box(*boxes.total_bounds)], crs=boxes.crs).to_file(folder / f"{name}.gpkg")
 
 
 def _terrain(folder):

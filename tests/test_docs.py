@@ -80,6 +80,25 @@ def scheduler():
         yield cluster.scheduler_address
 
 
+@pytest.fixture
+def web(in_town, web_server):
+    with web_server(Path("rgb.tif").resolve()) as host:
+        yield host
+
+
+def served_locally(line, request):
+    """The line, with servers on this machine in place of those that it names."""
+    local = {
+        "tcp://HOST:8786": lambda _: request.getfixturevalue("scheduler"),
+        r"https://example\.org/tiles": lambda _: f"http://{request.getfixturevalue('web')}/xyz",
+        r"https://example\.org/wms\?": lambda _: f"http://{request.getfixturevalue('web')}/wms?token=s3cret&",
+    }
+    for pattern, replacement in local.items():
+        line = re.sub(pattern, replacement, line)
+    assert not re.search(r"://(?!127\.0\.0\.1:)", line), f"{line}: a test may not reach the network"
+    return line
+
+
 def todays_examples():
     found = {page.name: (commands(page), "\n".join(blocks(page, "python"))) for page in PAGES}
     return {name: examples for name, examples in found.items() if any(examples)}
@@ -111,7 +130,7 @@ def test_the_examples_run(page, in_town, run, request, monkeypatch):
     lines, code = EXAMPLES[page]
     monkeypatch.setattr("mmsam_geo.training.trainer.Result.improved", True)  # one step may not help
     for line in lines:
-        program, *words = shlex.split(re.sub("tcp://HOST:8786", lambda _: request.getfixturevalue("scheduler"), line))
+        program, *words = shlex.split(served_locally(line, request))
         assert program == "mmsam-geo", f"{line}: give it a rule in NOT_RUN"
         outputs = [Path(words[words.index("-o") + 1])] if "-o" in words else []
         for output in outputs:

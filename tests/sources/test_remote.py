@@ -2,10 +2,7 @@
 
 import logging
 import os
-import subprocess
-import sys
 import traceback
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,14 +28,9 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def host(served):
-    command = [sys.executable, Path(__file__).with_name("server.py"), served]
-    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        patch.setenv("no_proxy", "127.0.0.1")
-        try:
-            yield f"127.0.0.1:{int(server.stdout.readline())}"
-        finally:
-            server.terminate()
+def host(served, web_server):
+    with web_server(served) as address:
+        yield address
 
 
 def read(source, window=WINDOW, **options):

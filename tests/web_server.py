@@ -1,4 +1,4 @@
-"""A loopback web server for one raster: as a file by range, as XYZ tiles and as WMS. Run as: server.py RASTER"""
+"""A loopback web server for one raster: as a file by range, as XYZ tiles and as WMS. Run as: web_server.py RASTER"""
 
 import base64
 import http.server
