@@ -72,5 +72,7 @@ class Shaper:
         if self.options.raw_outlines:
             return prediction.geometry
         logits = prediction.logits
-        evidence = logits and Evidence((logits.values, logits.transform), logits.edges, prediction.prompt_shape)
+        evidence = (
+            Evidence((logits.values, logits.transform), logits.edges, prediction.prompt_shape) if logits else None
+        )
         return regularise(prediction.geometry, self.resolution, self.options.corners, evidence)
