@@ -29,8 +29,9 @@ def network(name):
 
 @pytest.fixture(scope="module")
 def photo(town):
+    """Of the size that the reference implementations take."""
     scene = Scene.open({"rgb": town.sources["rgb"]})
-    return torch.from_numpy(scene.read("rgb", Tile(0, 0).window(scene.grid)).values)[None]
+    return torch.from_numpy(scene.read("rgb", Tile(0, 0, size=1024).window(scene.grid)).values)[None]
 
 
 def standardised(photo):
