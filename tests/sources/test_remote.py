@@ -132,6 +132,7 @@ def test_a_web_map_is_void_where_it_has_no_tiles(host):
     assert valid.sum() == pytest.approx(150**2, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_web_map_needs_a_place(host, tmp_path):
     url = f"http://{host}/xyz/{{z}}/{{x}}/{{y}}.png"
     with pytest.raises(InputError, match="--area"):
