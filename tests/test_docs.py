@@ -194,5 +194,5 @@ def test_the_notebooks_run(notebook, tmp_path, monkeypatch):
     cells = [
         "".join(cell["source"]) for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"
     ]
-    exec("\n".join(cells).replace("steps=200", "steps=30"), names := {})
+    exec("\n".join(cells).replace("steps=100", "steps=30"), names := {})
     assert names["buildings"].geometry.notna().sum() > 10
