@@ -60,11 +60,11 @@ class Result:
 
     @property
     def improved(self) -> bool:
-        """With masks, whether the scores rose on the whole. With none, whether the taught sensors or the fusion did."""
+        """Whether the scores rose on the whole. With no masks, it is enough that one plainly rose."""
         boxed = [name for name in self.gains if name not in (SEARCH_IOU, SEARCH_F1)]
         if self.has_masks:
             return sum(self.gains.values()) > 0 and not all(map(self.has_fallen, boxed))
-        return any(self.gains[name] > 0 for name in boxed)
+        return sum(self.gains.values()) > 0 or any(self.gains[name] > self.margin(name) for name in boxed)
 
 
 def check(spec: ModelSpec, sensors: Collection[str], masks: bool, settings: Settings) -> None:
