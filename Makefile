@@ -36,7 +36,7 @@ TRAIN = $(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)"
 WEIGHTS ?= --start buildings --batch 48 --steps 2939
 weights: .venv/installed
 	$(TRAIN) buildings $(WEIGHTS) --into build/first
-	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 480
+	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 493
 
 $(PYTHON):
 	$(BASE_PYTHON) -m venv .venv

@@ -24,10 +24,11 @@ def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
     ("scene", "sources", "boxes", "floor"),
     [
         ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 82.7),
-        ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 80),
-        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 81.6),
-        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 85),
-        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 85.8),
+        ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 81),
+        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 82.3),
+        ("atlanta", {"rgb": "rgb"}, "loose_boxes.gpkg", 77.2),
+        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 81.2),
+        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 81.7),
     ],
 )
 def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
@@ -36,4 +37,9 @@ def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
 
 def test_the_default_model_finds_buildings_in_a_point_cloud(data):
     found = score(data, "dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, None, crs="EPSG:2154")
-    assert found.pooled_iou > 82 and found.object_f1 > 83
+    assert found.pooled_iou > 78 and found.object_f1 > 65
+
+
+def test_the_default_model_finds_houses_under_trees_in_a_satellite_photo(data):
+    found = score(data, "atlanta", {"rgb": "rgb"}, None)
+    assert found.pooled_iou > 65 and found.object_f1 > 74

@@ -16,7 +16,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.routing import train_command
 from mmsam_geo.models.prompting import LOGIT, Prompt
-from mmsam_geo.models.proposals import Proposal, propose
+from mmsam_geo.models.proposals import Proposal, instances, propose
 from mmsam_geo.polygons.trace import main_parts
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 from mmsam_geo.scene.tiling import MARGIN, covering_tiles, own_square, to_pixels
@@ -29,6 +29,10 @@ MAX_REPEAT = 0.4
 """A later find on a tile is dropped if this share of it is outlined already."""
 OPEN_GROUND = -2.5
 """Below this logit, a sensor shows that no building stands there."""
+SURE = 2.0
+"""Above this logit, a sensor shows that one does."""
+STANDING = 1 / 3
+"""A roof in the heights stands if the fused map shows this share of it."""
 LONG_CUT = 16
 """Pixels. An outline that follows a tile's edge for so long was cut by it."""
 
@@ -69,7 +73,7 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
     """The buildings on any tile, but for those that lie wholly within `margin` pixels of its edge."""
     if not embedding.levels:
         return []
-    tile, logits = embedding.tile, predictor.detector_logits(embedding)
+    tile, logits = embedding.tile, _whole_roofs(predictor.detector_logits(embedding), embedding)
     cells = tile.window(predictor.grid).affine @ Affine.scale(LOGIT)
     found: list[Prediction] = []
 
@@ -96,6 +100,20 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
         built = np.where((embedding.evidence["rgb"][0] < OPEN_GROUND) & ~outlined(), embedding.evidence["height"], -9)
         outline(propose(built), lambda: replace(newer.encode(tile), valid=embedding.valid, evidence=embedding.evidence))
     return found
+
+
+def _whole_roofs(logits: NDArray[np.float32], embedding: Embedding) -> NDArray[np.float32]:
+    """The fused logits, in which a roof that the heights show whole is not half gone.
+
+    Part of a plain roof in a soft photo can look like open ground. Buildings are seldom pulled down by halves.
+    """
+    if "height" not in embedding.evidence or len(embedding.valid) < 2:
+        return logits
+    own = embedding.evidence["height"]
+    roofs = instances(own)
+    shown = np.bincount(roofs.ravel(), logits[0].ravel() > 0) / np.bincount(roofs.ravel()).clip(1)
+    missing = (roofs > 0) & (shown >= STANDING)[roofs] & (own[0] > SURE)
+    return np.where(missing, np.maximum(logits, own), logits)
 
 
 def _newer_heights(predictor: Predictor, embedding: Embedding) -> Predictor | None:
