@@ -32,7 +32,7 @@ def sensor(scenes, folder, **options):
         return f"{score_layer(found, centre / 'buildings.gpkg').building_iou:.1f}"
 
     yield mmsam_geo.train(sources("beziers-north"), folder, scenes / "beziers-north" / "boxes.gpkg", **options)
-    print(f"False colour {score(['unknown'], options['model'])}, adapter {score(['unknown'], folder)}")
+    print(f"False colour {score(['unknown'], options['model'])}, adapter {score(['unknown'], folder)}", flush=True)
 
 
 def region(scenes, folder, **options):

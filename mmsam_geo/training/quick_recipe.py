@@ -75,6 +75,8 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
     fuses = len(data.false_colour) > 1 and "gates" not in data.frozen
     gates = [(list(network.gates.parameters()), GATE_RATE)] if fuses else []
     if not data.has_masks:
+        # Beside a tuned decoder, a new adapter mostly starts as a trained one, which large steps would undo.
+        adapters = _scaled(adapters, 0.25 if network.spec.tuned_decoder else 1.0)
         transfer = phase("UCMT", adapters, 0.3 if gates else 1.0, fusing=False)
         return [transfer, phase("WMMF", [*adapters, *gates], 0.7)] if gates else [transfer]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
@@ -85,7 +87,8 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
         heads += [([p for p in network.decoder.parameters() if p not in fixed], DECODER_RATE), (refiner, HEAD_RATE)]
     if network.detector and network.spec.finds and set(network.spec.finds) <= set(taught):
         heads.append((list(network.detector.parameters()), HEAD_RATE))
-    return [phase("Tuning", [*_scaled(adapters, 0.5), *gates, *heads], 1.0)]
+    # Under heads that stay as they are, an adapter is already good, and a few buildings must not undo that.
+    return [phase("Tuning", [*_scaled(adapters, 0.5 if heads else 0.1), *gates, *heads], 1.0)]
 
 
 def _absent(network: Network, data: TrainingData) -> set[str]:

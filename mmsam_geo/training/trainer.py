@@ -181,8 +181,8 @@ def _labelled(
         held_out = [with_clear_ground(network, sample) for sample in data.held_out]
         samples = [with_clear_ground(network, s) if time.monotonic() < deadline else s for s in data.train]
         return replace(data, train=samples, held_out=held_out)
-    each = math.ceil(MAX_HELD_OUT_BOXES / len(data.held_out))
-    held_out = [replace(sample, boxes=sample.boxes[:each]) for sample in data.held_out]
+    share = MAX_HELD_OUT_BOXES / sum(len(sample.boxes) for sample in data.held_out)
+    held_out = [replace(s, boxes=s.boxes[: math.ceil(share * len(s.boxes))]) for s in data.held_out]
     data = replace(data, held_out=_label(network, held_out, data, math.inf, checkpoints, "held-out"))
     if settings.recipe == "paper":  # It makes its own pseudo-labels, step by step.
         return data
