@@ -43,3 +43,7 @@ def test_the_default_model_finds_buildings_in_a_point_cloud(data):
 def test_the_default_model_finds_houses_under_trees_in_a_satellite_photo(data):
     found = score(data, "atlanta", {"rgb": "rgb"}, None)
     assert found.pooled_iou > 65 and found.object_f1 > 74
+
+
+def test_a_search_draws_no_building_twice(data):
+    assert score(data, "vegas", {"rgb": "rgb"}, None).overlap_m2 == 0

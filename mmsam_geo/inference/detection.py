@@ -90,7 +90,7 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
             if shape := prediction.geometry:
                 repeated = shapely.area(shapely.intersection(shape, earlier.geometries[earlier.query(shape)])).sum()
                 if repeated < MAX_REPEAT * shape.area:
-                    found.append(replace(prediction, score=proposal.chance(prediction.score)))
+                    found.append(replace(prediction, score=proposal.chance(prediction.score), prompted=False))
 
     outline(propose(logits))
     # Where one core spans two houses, the decoder outlines one of them and leaves the other.

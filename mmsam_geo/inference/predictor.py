@@ -83,6 +83,8 @@ class Prediction:
     """The prompt's own shape, where it was more than a north-up box."""
     logits: Logits | None = None
     """Not clipped. They are dropped once the footprint is shaped."""
+    prompted: bool = True
+    """Whether the prompt was the user's, and not the detector's."""
 
 
 class Predictor:

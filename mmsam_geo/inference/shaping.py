@@ -61,7 +61,12 @@ class Shaper:
             fixed=neighbours,
             nearby=[prediction.geometry for prediction in nearby],
         )
-        return [replace(prediction, geometry=shape) for prediction, shape in zip(shaped, shapes, strict=True)]
+        # A building that was given twice gets the same footprint twice. Each prompt keeps it, but only one find does.
+        surest = {shapes[i]: i for i in sorted(range(len(shaped)), key=lambda i: shaped[i].score)}
+        return [
+            replace(prediction, geometry=shape if prediction.prompted or surest[shape] == index else None)
+            for index, (prediction, shape) in enumerate(zip(shaped, shapes, strict=True))
+        ]
 
     def split(self, footprints: Sequence[Prediction], cutters: shapely.STRtree) -> list[tuple[int, int, Prediction]]:
         """The pieces between parcels or lines, each after the index of its footprint and that of its parcel, or -1."""
