@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import shapely
@@ -185,12 +185,17 @@ class Search:
         if not shape or not seams:
             return [outline]
         cut = shape.boundary & shapely.union_all(seams).buffer(grid.affine.a)
-        if (cut & self._predictor.coverage.buffer(-EDGE * grid.affine.a)).length < LONG_CUT * grid.affine.a:
+        if (cut & self._inland).length < LONG_CUT * grid.affine.a:
             return [outline]
         bounds = to_pixels(grid, np.array(shape.bounds))
         [(tile, _)] = plan_tiles([bounds + np.array([-1, -1, 1, 1]) * (bounds[2:] - bounds[:2]).max() / 3])
         found = _find(self._predictor, self._encode(tile), 0)
         return [again for again in found if shapely.area(again.geometry & shape) > shapely.area(again.geometry) / 3]
+
+    @cached_property
+    def _inland(self) -> shapely.Geometry:
+        """The data without its rim, where an outline is cut by the data's end and not by a tile."""
+        return self._predictor.coverage.buffer(-EDGE * self._predictor.grid.affine.a)
 
     def _under(self, group: Sequence[Detection]) -> list[Tile]:
         doubtful = [detection.prediction.geometry for detection in group if not (detection.whole and detection.owned)]

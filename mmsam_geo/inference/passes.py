@@ -58,12 +58,12 @@ def decode(runtime: Runtime, spec: ModelSpec, levels: Levels, prompts: Sequence[
         windows = [np.concatenate(batch.cut([level] * len(batch.members), cells)) for level in levels]
         own = [prompts[index] if spec.refines else replace(prompts[index], turned=None) for index in batch.members]
         previous = np.stack([p.hint(origin, batch.side) for p, origin in zip(own, batch.origins, strict=True)])[:, None]
-        if spec.refines and any(len(prompt.clicks) > (prompt.box is None) for prompt in own):
+        corrected = np.array([len(prompt.clicks) > (prompt.box is None) for prompt in own])
+        if spec.refines and corrected.any():
             # Clicks correct the mask that the box, or the first click, gives alone.
             points, labels = _uncorrected(own, spec.is_sam1)
             masks, _ = runtime.run(Subgraph("decode"), [*windows, points, labels, batch.origins, previous])
             first = masks.reshape(len(own), 1, -1, 2, masks.shape[-1] // 2, 2).mean((3, 5))
-            corrected = np.array([len(prompt.clicks) > (prompt.box is None) for prompt in own])
             previous = np.where(corrected[:, None, None, None], first, previous)
         results = runtime.run(Subgraph("decode"), [*windows, batch.points, batch.labels, batch.origins, previous])
         for index, (x, y), masks, scores in zip(batch.members, batch.origins.tolist(), *results, strict=True):
