@@ -7,7 +7,7 @@ import shapely
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Prediction, Predictor
-from mmsam_geo.polygons.footprints import CORNERS, Evidence, Shape, regularise, separate
+from mmsam_geo.polygons.footprints import CORNERS, Evidence, regularise_all, separate
 from mmsam_geo.polygons.parcels import split
 
 
@@ -39,7 +39,10 @@ class Shaper:
 
         A building that was joined from several tiles comes with no logits.
         """
-        return [replace(prediction, geometry=self._regular(prediction), logits=None) for prediction in predictions]
+        shapes = [prediction.geometry for prediction in predictions]
+        if not self.options.raw_outlines:
+            shapes = regularise_all(shapes, self.resolution, self.options.corners, list(map(_evidence, predictions)))
+        return [replace(found, geometry=shape, logits=None) for found, shape in zip(predictions, shapes, strict=True)]
 
     def partition(
         self,
@@ -73,11 +76,7 @@ class Shaper:
         pieces = split([footprint.geometry for footprint in footprints], cutters)
         return [(index, parcel, replace(footprints[index], geometry=shape)) for index, parcel, shape in pieces]
 
-    def _regular(self, prediction: Prediction) -> Shape:
-        if self.options.raw_outlines:
-            return prediction.geometry
-        logits = prediction.logits
-        evidence = (
-            Evidence((logits.values, logits.transform), logits.edges, prediction.prompt_shape) if logits else None
-        )
-        return regularise(prediction.geometry, self.resolution, self.options.corners, evidence)
+
+def _evidence(prediction: Prediction) -> Evidence:
+    logits = prediction.logits
+    return Evidence((logits.values, logits.transform), logits.edges, prediction.prompt_shape) if logits else Evidence()

@@ -10,9 +10,10 @@ import shapely
 from mmsam_geo.inference.predictor import Prediction
 from mmsam_geo.inference.shaping import Shaper
 from mmsam_geo.jobs.journal import Journal, SpatialTable
-from mmsam_geo.polygons.blocks import Shapes, surroundings
+from mmsam_geo.polygons.blocks import surroundings
 from mmsam_geo.polygons.footprints import STREET, Shape, reach
 from mmsam_geo.polygons.trace import main_parts
+from mmsam_geo.polygons.walls import Shapes
 
 if TYPE_CHECKING:
     from mmsam_geo.inference.detection import Detection

@@ -11,10 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from mmsam_geo.polygons.walls import Floats, Points, as_pairs
-
-Shapes = NDArray[np.object_]
-Indices = NDArray[np.intp]
+from mmsam_geo.polygons.walls import Floats, Indices, Points, Shapes, as_pairs
 
 STREET = 20.0
 """In metres. Buildings this close have a say in each other's direction."""

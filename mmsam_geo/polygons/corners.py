@@ -11,7 +11,7 @@ MAX_REACH = 12.0
 """Walls that are not square to each other meet where they cross only if that is this near their ends."""
 ROUNDING = 25.0
 """The area that a rounded outline may cut off a corner."""
-MIN_STEP = 2.5
+MIN_STEP = 2.0
 """A smaller step between two walls is a wobble of the outline."""
 CURVE_TOLERANCE = 0.2
 WING_TOLERANCE = math.radians(8)
@@ -54,23 +54,23 @@ def without_jogs(walls: list[Wall]) -> list[Wall]:
                 step = second.centre - first.nearest(second.centre)
                 if abs(step) < MIN_STEP and (len(following) == 1 or following[0].length < 4 * MIN_STEP):
                     first.centre += step * second.length / (first.length + second.length)
-                    first.points, first.length = np.append(first.points, second.points), first.length + second.length
+                    first.end, first.length = second.end, first.length + second.length
                     walls, index = [wall for wall in walls if wall not in following], -1
                     break
         index += 1
     return walls
 
 
-def vertices(walls: list[Wall]) -> Points:
+def vertices(walls: list[Wall]) -> list[complex]:
     """The open ring that the walls make, with sharp corners where they meet."""
-    if len(walls) == 1:
-        return _arc(walls[0].points, closed=True)
+    if len(walls) == 1 and walls[0].points is not None:
+        return _arc(walls[0].points, closed=True).tolist()
     ring: list[complex] = []
     for before, wall in zip(walls[-1:] + walls[:-1], walls, strict=True):
         ring += _joint(before, wall)
-        if wall.kind == "arc":
+        if wall.points is not None:
             ring += _arc(wall.points, closed=False).tolist()
-    return np.array(ring)
+    return ring
 
 
 def _arc(points: Points, closed: bool) -> Points:
@@ -94,7 +94,7 @@ def _crossing(first: Wall, second: Wall) -> complex | None:
 
 def _joint(first: Wall, second: Wall) -> list[complex]:
     """Where two walls cross, if that is near their ends; otherwise the step from one to the other."""
-    meeting = complex(first.points[-1] + second.points[0]) / 2
+    meeting = (first.end + second.start) / 2
     straight = [wall for wall in (first, second) if wall.kind != "arc"]
     sine = (first.direction / second.direction).imag
     corner = _crossing(first, second)

@@ -6,7 +6,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from mmsam_geo.polygons.blocks import GAP, STREET, Indices, Shapes, join_walls
+from mmsam_geo.polygons.blocks import GAP, STREET, join_walls
+from mmsam_geo.polygons.evidence import Evidence
 from mmsam_geo.polygons.overlaps import (
     MIN_WIDTH,
     NESTED,
@@ -16,11 +17,11 @@ from mmsam_geo.polygons.overlaps import (
     overlapping,
     share_vertices,
 )
-from mmsam_geo.polygons.regular import PRICES, Evidence, regularise
+from mmsam_geo.polygons.regular import PRICES, regularise, regularise_all
 from mmsam_geo.polygons.trace import NOISE, Shape, repaired, without_slivers
-from mmsam_geo.polygons.walls import Floats
+from mmsam_geo.polygons.walls import Floats, Indices, Shapes
 
-__all__ = ["CORNERS", "STREET", "Evidence", "Shape", "finish", "reach", "regularise", "separate"]
+__all__ = ["CORNERS", "STREET", "Evidence", "Shape", "finish", "reach", "regularise", "regularise_all", "separate"]
 
 MULTIPOLYGON = shapely.GeometryType.MULTIPOLYGON
 CORNERS = tuple(PRICES)
@@ -35,7 +36,7 @@ def reach(resolution: float) -> float:
 
 def finish(shapes: Sequence[Shape], scores: Sequence[float], resolution: float, corners: str = "auto") -> list[Shape]:
     """`regularise` each outline, then `separate` them. The arguments are theirs."""
-    regular = [regularise(shape, resolution, corners) for shape in shapes]
+    regular = regularise_all(shapes, resolution, corners, [Evidence()] * len(shapes))
     return separate(regular, scores, resolution=resolution, corners=corners)
 
 

@@ -7,9 +7,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from mmsam_geo.polygons.blocks import GAP, Indices, Shapes, Walls, near_pairs
+from mmsam_geo.polygons.blocks import GAP, Walls, near_pairs
 from mmsam_geo.polygons.trace import NOISE, Shape, main_parts, offset, repaired, without_slivers
-from mmsam_geo.polygons.walls import as_pairs, as_points
+from mmsam_geo.polygons.walls import Indices, Shapes, as_pairs, as_points
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""

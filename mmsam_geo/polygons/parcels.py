@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from mmsam_geo.polygons.blocks import Shapes
 from mmsam_geo.polygons.overlaps import share_vertices
 from mmsam_geo.polygons.trace import NOISE, Shape, offset, repaired
-from mmsam_geo.polygons.walls import as_pairs
+from mmsam_geo.polygons.walls import Shapes, as_pairs
 
 NO_PARCEL = -1
 MIN_HOUSE = 3.0

@@ -5,8 +5,11 @@ plus the squared distance from the ring integrated along it. The cheapest chain 
 bends.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cache
+from itertools import islice
+from typing import Literal, NamedTuple
 
 import numpy as np
 import shapely
@@ -14,6 +17,8 @@ from numpy.typing import NDArray
 
 Points = NDArray[np.complex128]
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Shapes = NDArray[np.object_]
 Kind = Literal["along", "across", "oblique", "arc"]
 
 MIN_RADIUS = 12.0
@@ -25,6 +30,9 @@ MIN_SWEEP = np.radians(60)
 MAX_SKEW = np.radians(9)
 MAX_KNOTS = 192
 """Walls start and end at knots. The search is quadratic in their number."""
+MAX_STRETCHES = 16_000
+"""Of the rings that are searched together. A stretch is the part of a ring between any two knots."""
+KINDS: tuple[Kind, ...] = ("along", "across", "oblique", "arc")
 
 
 @dataclass(frozen=True)
@@ -44,18 +52,31 @@ class Prices:
 @dataclass(eq=False, slots=True)
 class Wall:
     kind: Kind
-    points: Points
-    """The stretch of the ring that the wall stands for."""
+    start: complex
+    end: complex
+    """The ends of the stretch of the ring that the wall stands for."""
     length: float
     centre: complex
     direction: complex
     """A unit vector, the way the ring runs."""
+    points: Points | None = None
+    """The whole stretch, for an arc."""
 
     def nearest(self, point: complex) -> complex:
         return self.centre + self.direction * ((point - self.centre) / self.direction).real
 
 
-def as_points(ring: shapely.Geometry) -> Points:
+class Samples(NamedTuple):
+    """The evenly spaced points of some rings, one ring after the other."""
+
+    points: Points
+    weights: Floats
+    """What each point's error counts."""
+    cut: NDArray[np.bool_]
+    """Which points are at the edge of the data, which crosses a building at any angle."""
+
+
+def as_points(ring: shapely.Geometry | Shapes) -> Points:
     return shapely.get_coordinates(ring).view(np.complex128)[:, 0]
 
 
@@ -63,120 +84,165 @@ def as_pairs(points: Points) -> Floats:
     return np.ascontiguousarray(points).view(np.float64).reshape(-1, 2)
 
 
-def find_walls(ring: Points, weights: Floats, cut: NDArray[np.bool_], price: float, prices: Prices) -> list[Wall]:
-    """The walls of a ring of evenly spaced points that starts at a corner.
-
-    `weights` is what each point's error counts. `cut` marks the points at the edge of the data, which crosses a
-    building at any angle.
-    """
-    walls = _walls_from_start(ring, weights, cut, price, prices)
-    if len(walls) == 1 or all(wall.kind != "arc" for wall in walls):
+def find_walls(samples: Samples, counts: Indices, price: Floats, prices: Prices) -> list[list[Wall]]:
+    """The walls of rings that start at a corner. Each ring has a count of points, and a price for a square wall."""
+    walls, middles = _walls_from_start(samples, counts, price, prices)
+    curved = [ring for ring, own in enumerate(walls) if len(own) > 1 and any(wall.kind == "arc" for wall in own)]
+    if not curved:
         return walls
     # A building with one plain curve is likely to have more, so they become cheap. And the start may have been the
     # middle of a curve, so each new search starts from a break that the last one chose freely.
     prices = replace(prices, arc=min(prices.arc, 1.5), strictness=1.0)
+    rings = np.split(np.arange(counts.sum()), np.cumsum(counts))
+    rings, middles = [rings[ring] for ring in curved], [middles[ring] for ring in curved]
     for _ in range(2):
-        start = -sum(len(wall.points) for wall in walls[: len(walls) // 2])
-        ring, weights, cut = np.roll(ring, start), np.roll(weights, start), np.roll(cut, start)
-        walls = _walls_from_start(ring, weights, cut, price, prices)
+        rings = [np.roll(ring, -middle) for ring, middle in zip(rings, middles, strict=True)]
+        order = np.concatenate(rings)
+        again, middles = _walls_from_start(
+            Samples(*(own[order] for own in samples)), counts[curved], price[curved], prices
+        )
+    for ring, own in zip(curved, again, strict=True):
+        walls[ring] = own
     return walls
 
 
 def _walls_from_start(
-    ring: Points, weights: Floats, cut: NDArray[np.bool_], price: float, prices: Prices
-) -> list[Wall]:
-    knots = _knots(ring)
-    x, y = ring.real, ring.imag
-    terms = [np.ones_like(x), x, y, x * x, y * y, x * y]
-    if curves := prices.arc < np.inf:
-        norm = x * x + y * y
-        terms += [x * norm, y * norm, norm * norm]
-    sums = np.zeros((len(terms), len(ring) + 1))
-    np.cumsum(np.array(terms) * weights, 1, out=sums[:, 1:])
-    sums = sums[:, knots]
-    forwards = knots[:, None] > knots
-    moments = (sums[:, :, None] - sums[:, None, :])[:, forwards]
-    mass, sx, sy = moments[:3]
+    samples: Samples, counts: Indices, price: Floats, prices: Prices
+) -> tuple[list[list[Wall]], list[int]]:
+    """Each ring's walls, and the point of the ring at which the middle one starts."""
+    points, weights = samples.points, samples.weights
+    knots, sizes = _knots(points, counts, np.clip(0.09 * np.sqrt(price), 0.4, 1))
+    x, y, norm = points.real, points.imag, np.abs(points) ** 2
+    terms = np.array([np.ones_like(x), x, y, x * x, y * y, x * y, x * norm, y * norm, norm * norm]) * weights
+    between = np.add.reduceat(np.vstack([terms, np.ones_like(x), samples.cut]), knots, 1)
+    between, knots = np.pad(between, ((0, 0), (0, 1))), np.append(knots, len(points))
+    first = np.cumsum(sizes) - sizes
+    spacing = np.abs(points[knots[first] + 1] - points[knots[first]])
+    chains: list[list[tuple[int, int, int]]] = [[] for _ in counts]
+    for group in _like_sized(sizes):
+        # Every ring is padded to the longest. The sums run from its own first knot, which keeps them exact.
+        steps = np.arange(sizes[group].max())[:, None]
+        sums = np.zeros((len(between), len(steps) + 1, len(group)))
+        np.cumsum(between[:, np.where(steps < sizes[group], first[group] + steps, -1)], 1, out=sums[:, 1:])
+        costs = _costs(sums, counts[group], spacing[group], price[group], prices)
+        for ring, chain in zip(group.tolist(), _chains(costs, sizes[group]), strict=True):
+            chains[ring] = chain
+    kinds, starts, ends = np.array([wall for chain in chains for wall in chain]).T
+    offsets = np.repeat(first, [len(chain) for chain in chains])
+    found = iter(_walls(samples, kinds, knots[starts + offsets], knots[ends + offsets]))
+    middles = knots[first + [chain[len(chain) // 2][1] for chain in chains]] - knots[first]
+    return [list(islice(found, len(chain))) for chain in chains], middles.tolist()
+
+
+def _like_sized(sizes: Indices) -> Iterator[Indices]:
+    """Groups of rings that waste little on padding, and whose stretches fit in the processor's cache."""
+    order = np.argsort(-sizes, kind="stable")
+    while len(order):
+        pairs = sizes[order] ** 2 // 2
+        padding = np.cumsum(pairs[0] - pairs)
+        count = max(1, min(np.searchsorted(padding, MAX_STRETCHES // 4), MAX_STRETCHES // pairs[0]))
+        yield order[:count]
+        order = order[count:]
+
+
+def _knots(points: Points, counts: Indices, tolerance: Floats) -> tuple[Indices, Indices]:
+    """The points at which the rings bend, with a few between, where a staircase could step; how many each ring has."""
+    ends = np.cumsum(counts)
+    closed = np.insert(np.arange(len(points)), ends, ends - counts)
+    ring = np.repeat(np.arange(len(counts)), counts + 1)
+    lines = shapely.linestrings(points.real[closed], points.imag[closed], closed, indices=ring)
+    bends = shapely.simplify(lines, tolerance, preserve_topology=False)
+    while (many := shapely.get_num_coordinates(bends) > MAX_KNOTS).any():
+        tolerance = 1.5 * tolerance
+        bends[many] = shapely.simplify(lines[many], tolerance[many], preserve_topology=False)
+    is_knot = np.zeros(len(points), bool)
+    is_knot[shapely.get_coordinates(bends, include_z=True)[:, 2].astype(np.intp)] = True
+    is_knot[(ends - counts)[:, None] + np.arange(12) * counts[:, None] // 12] = True
+    return np.flatnonzero(is_knot), np.add.reduceat(is_knot, ends - counts, dtype=np.intp)
+
+
+def _costs(sums: Floats, counts: Indices, spacing: Floats, price: Floats, prices: Prices) -> Floats:
+    """The cost of each kind of wall, (kind, stretch, ring), from the running sums, (term, knot, ring).
+
+    The stretches are in the order of their ends, then of their starts.
+    """
+    ends, starts = _stretches(sums.shape[1])
+    moments = sums.take(ends, 1)
+    moments -= sums.take(starts, 1)
+    mass, sx, sy, count, cut = moments[0] + 1e-12, moments[1], moments[2], moments[9], moments[10]
     xx, yy, xy = moments[3] - sx * sx / mass, moments[4] - sy * sy / mass, moments[5] - sx * sy / mass
-    length = (knots[:, None] - knots)[forwards] * abs(ring[1] - ring[0])
-    elongation = np.hypot((xx - yy) / 2, xy)
-    errors = (xx + yy) / 2 - elongation
-    factors = np.where(np.abs(xy) < np.sin(2 * MAX_SKEW) * elongation, prices.skew, prices.oblique)
-    free = np.where(length >= prices.min_oblique, prices.strictness * errors + price * factors, np.inf)
-    if cut.any() and prices.oblique < np.inf:
-        inland = np.append(0, np.cumsum(~cut))[knots]
-        at_edge = (inland[:, None] - inland <= 0.2 * (knots[:, None] - knots))[forwards]
-        free = np.where(at_edge & (length >= prices.min_oblique), errors + 1.2 * price, free)
-    round_ = np.full(len(free), np.inf)
-    if curves:  # A curve among straight walls is more often a wall that the model bowed, so it costs more.
-        arcs = prices.strictness * _arc_errors(moments, xx, yy, xy, length)
-        round_ = arcs + price * prices.arc * np.where(length == length.max(), 1, 2)
-    costs = np.full((4, len(knots), len(knots)), np.inf)
-    costs[0][forwards], costs[1][forwards], costs[2][forwards], costs[3][forwards] = (
-        yy + price,
-        xx + price,
-        free,
-        round_,
-    )
-    kinds: tuple[Kind, ...] = ("along", "across", "oblique", "arc")
-    return [_wall(kinds[kind], ring[knots[a] : knots[b]], weights[knots[a] : knots[b]]) for kind, a, b in _chain(costs)]
+    costs = np.full((len(KINDS), *mass.shape), np.inf)
+    costs[0], costs[1] = yy + price, xx + price
+    length = count * spacing
+    if prices.oblique < np.inf:
+        elongation = np.sqrt(((xx - yy) / 2) ** 2 + xy * xy)
+        errors = (xx + yy) / 2 - elongation
+        factors = np.where(np.abs(xy) < np.sin(2 * MAX_SKEW) * elongation, prices.skew, prices.oblique)
+        free = np.where(cut >= 0.8 * count, errors + 1.2 * price, prices.strictness * errors + price * factors)
+        np.copyto(costs[2], free, where=length >= prices.min_oblique)
+    if prices.arc < np.inf:  # A curve among straight walls is more often a wall that the model bowed, so it costs more.
+        whole = count == counts
+        errors = _arc_errors(mass, moments, xx, yy, xy, length, np.where(whole, MIN_RADIUS, MIN_CURVE))
+        costs[3] = prices.strictness * errors + price * prices.arc * (2 - whole)
+    return costs
 
 
-def _wall(kind: Kind, points: Points, weights: Floats) -> Wall:
-    centre, run = complex(points @ weights / weights.sum()), complex(points[-1] - points[0])
-    direction = {"along": 1 + 0j, "across": 1j}.get(kind) or complex((points - centre) ** 2 @ weights) ** 0.5 or 1 + 0j
-    direction /= abs(direction) if (run / direction).real >= 0 else -abs(direction)
-    return Wall(kind, points, abs(run) + 1, centre, direction)
+@cache
+def _stretches(knots: int) -> tuple[Indices, Indices]:
+    ends, starts = np.tril_indices(knots, -1)
+    return ends, starts
 
 
-def _knots(ring: Points) -> NDArray[np.intp]:
-    """The indices at which the ring bends, with a few between, where a staircase could step."""
-    count = len(ring)
-    line = shapely.linestrings(np.append(ring.real, ring[0].real), np.append(ring.imag, ring[0].imag), range(count + 1))
-    tolerance = 0.6
-    while (
-        len(bends := shapely.get_coordinates(line.simplify(tolerance, preserve_topology=False), include_z=True))
-        > MAX_KNOTS
-    ):
-        tolerance *= 1.5
-    return np.union1d(bends[:, 2].astype(np.intp), np.arange(13) * count // 12)
-
-
-def _arc_errors(moments: Floats, xx: Floats, yy: Floats, xy: Floats, length: Floats) -> Floats:
+def _arc_errors(
+    mass: Floats, moments: Floats, xx: Floats, yy: Floats, xy: Floats, length: Floats, min_radius: Floats
+) -> Floats:
     """What each stretch leaves over from Kåsa's circle fit; infinite where that circle is no curved wall."""
-    mass, sx, sy = moments[:3]
-    norm = (moments[3] + moments[4]) / mass
+    sx, sy, norm = moments[1], moments[2], (moments[3] + moments[4]) / mass
     xn, yn, nn = moments[6] - sx * norm, moments[7] - sy * norm, moments[8] - mass * norm**2
     with np.errstate(all="ignore"):
-        a, b = np.array([yy * xn - xy * yn, xx * yn - xy * xn]) / (xx * yy - xy * xy)
+        determinant = xx * yy - xy * xy
+        a, b = (yy * xn - xy * yn) / determinant, (xx * yn - xy * xn) / determinant
         squared_radius = (a * a + b * b) / 4 + norm - (a * sx + b * sy) / mass
         errors = np.abs(nn - a * xn - b * yn) / (4 * squared_radius)
-    least = np.where(length == length.max(), MIN_RADIUS, MIN_CURVE)
-    return np.where((squared_radius >= least**2) & (length**2 >= MIN_SWEEP**2 * squared_radius), errors, np.inf)
+    return np.where((squared_radius >= min_radius**2) & (length**2 >= MIN_SWEEP**2 * squared_radius), errors, np.inf)
 
 
-def _chain(costs: Floats) -> list[tuple[int, int, int]]:
-    """Kind, start and end of each wall on the cheapest way from the first knot to the last.
+def _chains(costs: Floats, lasts: Indices) -> Iterator[list[tuple[int, int, int]]]:
+    """For each ring, the kind, start and end of each wall on the cheapest way from its first knot to its last.
 
-    `costs` is (kind, end, start). Walls along and across the axis must alternate, so a step pays for both its walls.
+    Walls along and across the axis must alternate, so a step pays for both its walls.
     """
-    free, count = costs[2:].min(0), costs.shape[1]
-    totals = np.full((3, count), np.inf)
-    totals[:, 0] = 0
-    along, across, other = totals
-    for _ in range(count):
-        before = totals.copy()
-        np.minimum(along, (costs[0] + np.minimum(across, other)).min(1), out=along)
-        np.minimum(across, (costs[1] + np.minimum(along, other)).min(1), out=across)
-        np.minimum(other, (free + totals.min(0)).min(1), out=other)
-        if (before == totals).all():
-            break
-    chain, end, kind = [], count - 1, int(totals[:, -1].argmin())
-    while end:
-        options = totals + (costs[kind, end] if kind < 2 else free[end])
-        if kind < 2:
-            options[kind] = np.inf
-        previous, start = divmod(int(options.argmin()), count)
-        chain.append((kind if kind < 2 else 2 + int(costs[2:, end, start].argmin()), start, end))
-        kind, end = previous, start
-    return chain[::-1]
+    is_arc = costs[3] < costs[2]
+    np.minimum(costs[2], costs[3], out=costs[2])
+    # The cheapest way to each knot that ends in each kind of wall, and the cheapest that each kind may follow.
+    totals, before = np.zeros((2, 3, lasts.max() + 1, len(lasts)))
+    starts = np.zeros(totals.shape, np.intp)
+    for end in range(1, totals.shape[1]):
+        options = costs[:3, end * (end - 1) // 2 : end * (end + 1) // 2] + before[:, :end]
+        options.argmin(1, out=starts[:, end])
+        best = np.minimum.reduce(options, 1, out=totals[:, end])
+        np.minimum(best[1::-1], best[2], out=before[:2, end])
+        np.minimum(before[0, end], best[0], out=before[2, end])
+    previous = np.array([1 + (totals[2] < totals[1]), 2 * (totals[2] < totals[0]), totals.argmin(0)])
+    for ring, end in enumerate(lasts.tolist()):
+        chain, kind = [], previous.item(2, end, ring)
+        while end:
+            start = starts.item(kind, end, ring)
+            chain.append((kind + (kind == 2 and is_arc.item(end * (end - 1) // 2 + start, ring)), start, end))
+            kind, end = previous.item(kind, start, ring), start
+        yield chain[::-1]
+
+
+def _walls(samples: Samples, kinds: Indices, starts: Indices, ends: Indices) -> list[Wall]:
+    """The walls of stretches that follow each other through all the points."""
+    points, weights = samples.points, samples.weights
+    centres = np.add.reduceat(points * weights, starts) / np.add.reduceat(weights, starts)
+    spreads = np.add.reduceat((points - np.repeat(centres, ends - starts)) ** 2 * weights, starts)
+    runs = points[ends - 1] - points[starts]
+    directions = np.where(kinds == 0, 1, np.where(kinds == 1, 1j, np.exp(0.5j * np.angle(spreads))))
+    directions[(runs * directions.conj()).real < 0] *= -1
+    columns = (points[starts], points[ends - 1], np.abs(runs) + 1, centres, directions)
+    walls = [Wall(KINDS[kind], *row) for kind, *row in zip(*(own.tolist() for own in (kinds, *columns)), strict=True)]
+    for arc in np.flatnonzero(kinds == 3):
+        walls[arc].points = points[starts[arc] : ends[arc]]
+    return walls

@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 from shapely import affinity
 
 from mmsam_geo.polygons.edges import EdgeMap
-from mmsam_geo.polygons.footprints import CORNERS, Evidence, finish, regularise
+from mmsam_geo.polygons.footprints import CORNERS, Evidence, finish, regularise, regularise_all
 from mmsam_geo.polygons.trace import offset
 
 
@@ -122,7 +122,7 @@ def edges_of(truth, seen=None):
     mask, transform = picture(truth)
     x, y = transform @ np.meshgrid(np.arange(mask.shape[1]) + 0.5, np.arange(mask.shape[0]) + 0.5)
     valid = np.ones(mask.shape, bool) if seen is None else shapely.contains_xy(seen, x, y)
-    return Evidence(edges=EdgeMap([(0.2 + 0.5 * gaussian_filter(mask, 0.8)[None], valid)], transform))
+    return Evidence(edges=EdgeMap([(0.2 + 0.5 * gaussian_filter(mask, 0.8) * np.ones((3, 1, 1)), valid)], transform))
 
 
 @given(TURNS, [-1, 1])
@@ -132,6 +132,25 @@ def test_the_edges_in_a_picture_turn_and_move_the_walls(turn, sign):
     assert (
         iou(regularise(outline, PIXEL, evidence=edges_of(truth)), truth) > iou(regularise(outline, PIXEL), truth) + 0.02
     )
+
+
+@given((12.0, 33.0))
+def test_the_cells_of_coarse_heights_do_not_turn_a_house_north_up(turn):
+    truth = affinity.rotate(box(0, 0, 9, 6), turn)
+    mask, transform = picture(truth)
+    cells = np.kron(mask[1::3, 1::3], np.ones((3, 3)))
+    evidence = Evidence(edges=EdgeMap([(0.7 * cells[None], np.ones(cells.shape, bool))], transform))
+    assert iou(regularise(traced(truth), PIXEL, evidence=evidence), truth) > 0.94
+
+
+@given(SEEDS, list(CORNERS), draws=4)
+def test_outlines_drawn_together_come_out_as_each_alone(seed, corners):
+    stadium, house = shapely.LineString([(0, 0), (30, 0)]).buffer(9), affinity.rotate(box(0, 0, 9, 6), seed)
+    outlines = [blob(seed, 3), None, traced(stadium), traced(box(0, 0, 30, 28) - box(7, 6, 15, 14)), traced(house)]
+    evidence = [Evidence(), Evidence(), Evidence(), Evidence(prompt=box(-1, -1, 31, 29)), edges_of(house)]
+    alone = [regularise(outline, PIXEL, corners, own) for outline, own in zip(outlines, evidence, strict=True)]
+    together = regularise_all(outlines, PIXEL, corners, evidence)
+    assert together[1] is None and np.nanmax(shapely.hausdorff_distance(together, alone)) < 1e-6
 
 
 @given((20.0, 70.0))
