@@ -84,7 +84,8 @@ class Prompt:
         """Column, row and side, in cells, of the square to decode, in features that are `cells` across."""
         low, high = self.extent.reshape(2, 2) / CELL
         size = float((high - low).max())
-        needed = max(size + 2 * max(2.0, size / 4), min_side)
+        margin = max(2.0, size / 4) if len(self.clicks) else max(1.25, size / 8)  # A click may enlarge the outline.
+        needed = max(size + 2 * margin, min_side)
         side = min(cells, next((side for side in WINDOW_SIDES if side >= needed), cells))
         column, row = np.clip(np.round((low + high - side) / 2), 0, cells - side).astype(int)
         return int(column), int(row), side
