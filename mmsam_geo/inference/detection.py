@@ -75,6 +75,7 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
         return []
     tile, logits = embedding.tile, _whole_roofs(predictor.detector_logits(embedding), embedding)
     cells = tile.window(predictor.grid).affine @ Affine.scale(LOGIT)
+    metres = cells.a / LOGIT
     found: list[Prediction] = []
 
     def outlined() -> NDArray[np.bool_]:
@@ -92,13 +93,14 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
                 if repeated < MAX_REPEAT * shape.area:
                     found.append(replace(prediction, score=proposal.chance(prediction.score), prompted=False))
 
-    outline(propose(logits))
+    outline(propose(logits, metres))
     # Where one core spans two houses, the decoder outlines one of them and leaves the other.
-    outline(propose(logits, outlined()))
+    outline(propose(logits, metres, outlined()))
     if newer := _newer_heights(predictor, embedding):
         # The gate leans on the photo for edges, so it can lose a building that is newer than the photo.
         built = np.where((embedding.evidence["rgb"][0] < OPEN_GROUND) & ~outlined(), embedding.evidence["height"], -9)
-        outline(propose(built), lambda: replace(newer.encode(tile), valid=embedding.valid, evidence=embedding.evidence))
+        known = {"valid": embedding.valid, "evidence": embedding.evidence}
+        outline(propose(built, metres), lambda: replace(newer.encode(tile), **known))
     return found
 
 
