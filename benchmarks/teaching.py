@@ -19,6 +19,7 @@ import mmsam_geo
 from mmsam_geo.evaluation import score_layer
 
 CORRECTED = 15
+BOXES = ("boxes", "loose_boxes")
 
 
 def sensor(scenes, folder, **options):
@@ -28,11 +29,12 @@ def sensor(scenes, folder, **options):
     def score(names, model):
         centre = scenes / "beziers-centre"
         given = {name: sources("beziers-centre")[name] for name in names}
-        found = mmsam_geo.segment_tiles(given, centre / "boxes.gpkg", model=model)
-        return f"{score_layer(found, centre / 'buildings.gpkg').building_iou:.1f}"
+        results = (mmsam_geo.segment_tiles(given, centre / f"{kind}.gpkg", model=model) for kind in BOXES)
+        return " and ".join(f"{score_layer(found, centre / 'buildings.gpkg').building_iou:.1f}" for found in results)
 
     yield mmsam_geo.train(sources("beziers-north"), folder, scenes / "beziers-north" / "boxes.gpkg", **options)
-    print(f"False colour {score(['unknown'], options['model'])}, adapter {score(['unknown'], folder)}", flush=True)
+    print(f"With exact and loose boxes: false colour {score(['unknown'], options['model'])}", end=", ")
+    print(f"adapter {score(['unknown'], folder)}, fused with RGB {score(['rgb', 'unknown'], folder)}", flush=True)
 
 
 def region(scenes, folder, **options):

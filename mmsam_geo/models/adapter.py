@@ -1,5 +1,6 @@
 """One sensor's encoder: the frozen SAM with its own patch embedding and a light tuning (the paper's UCMT)."""
 
+import math
 from copy import deepcopy
 from itertools import chain
 
@@ -14,6 +15,8 @@ from mmsam_geo.models.tuning import TUNE_BLOCK
 
 RGB_MEAN, RGB_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MEAN, STD = 0.45, 0.225
+LOG_RANGE = 20
+"""The `log` normalisation treats 0..1 much as a scene treats heights from 0 to this many metres."""
 
 
 class SensorEncoder(nn.Module):
@@ -32,9 +35,17 @@ class SensorEncoder(nn.Module):
         if adapter:
             shared = {id(tensor): tensor for tensor in chain(stock.parameters(), stock.buffers())}
             self.encoder = deepcopy(stock, shared)
-            self.encoder.patches = _patches(stock.patches, torch.zeros(3, adapter.bands) if mixing is None else mixing)
+            mixing = torch.zeros(3, adapter.bands) if mixing is None else mixing
+            self.encoder.patches = _patches(stock.patches, torch.tensor(RGB_MEAN), torch.tensor(RGB_STD), mixing)
             for block in self.encoder.blocks:
                 TUNE_BLOCK[adapter.tuning](block)
+
+    def imitate(self, other: "SensorEncoder", mixing: Tensor) -> None:
+        """Give what `other`, an adapter of the same kind, gives for the bands `mixing @ bands`."""
+        self.encoder.patches = _patches(other.encoder.patches, other.mean.flatten(), other.std.flatten(), mixing)
+        self.encoder.blocks.load_state_dict(other.encoder.blocks.state_dict())
+        if self.neck and other.neck:
+            self.neck.load_state_dict(other.neck.state_dict())
 
     def forward(self, image: Tensor, corner: Corner = (0, 0)) -> Levels:
         """`image` is (batch, bands, height, width), in about 0..1."""
@@ -60,17 +71,18 @@ class SensorEncoder(nn.Module):
         if self.normalisation == "min-max":
             lifted = image - image.amin((2, 3), keepdim=True)
             return lifted / (lifted.amax((2, 3), keepdim=True) + 1e-6)
+        if self.normalisation == "log":
+            image = torch.log1p(LOG_RANGE * image) / math.log1p(LOG_RANGE)
         return (image - self.mean) / self.std
 
 
 @torch.no_grad()
-def _patches(rgb: nn.Conv2d, mixing: Tensor) -> nn.Conv2d:
-    """A patch embedding for the sensor's bands, with the false colour and RGB's standardisation folded in."""
-    assert rgb.bias is not None  # nosec B101
-    mean, std = torch.tensor(RGB_MEAN), torch.tensor(RGB_STD)
-    weight = rgb.weight.cpu()
-    patches = deepcopy(rgb)
+def _patches(original: nn.Conv2d, mean: Tensor, std: Tensor, mixing: Tensor) -> nn.Conv2d:
+    """A patch embedding for the sensor's bands, with the mixing and the original's standardisation folded in."""
+    assert original.bias is not None  # nosec B101
+    weight = original.weight.cpu()
+    patches = deepcopy(original)
     patches.in_channels = mixing.shape[1]
     patches.weight = nn.Parameter(torch.einsum("ochw,cb->obhw", weight, mixing * STD / std[:, None]).contiguous())
-    patches.bias = nn.Parameter(rgb.bias.cpu() + weight.sum((2, 3)) @ ((mixing.sum(1) * MEAN - mean) / std))
+    patches.bias = nn.Parameter(original.bias.cpu() + weight.sum((2, 3)) @ ((mixing.sum(1) * MEAN - mean) / std))
     return patches

@@ -51,10 +51,11 @@ class Network(nn.Module):
                 widened or [SelectiveFusionGate(channels, 2) for channels in self.stock.channels]
             )
 
-    def copy_adapter(self, sensor: str, original: str) -> None:
-        """Give a sensor an adapter that starts as another sensor's."""
-        self.add_adapter(sensor, replace(self.spec.adapters[original], common_bands=False))
-        self.encoder(sensor).load_state_dict(self.encoder(original).state_dict())
+    def copy_adapter(self, sensor: str, original: str, mixing: Tensor, normalisation: str | None = None) -> None:
+        """Give a sensor an adapter that starts as another sensor's would be on `mixing @ bands`."""
+        adapter = replace(self.spec.adapters[original], bands=mixing.shape[1], common_bands=False)
+        self.add_adapter(sensor, replace(adapter, normalisation=normalisation or adapter.normalisation))
+        self.encoder(sensor).imitate(self.encoder(original), mixing)
 
     def encoder(self, sensor: str) -> Any:
         return self.encoders[self.spec.sensors.index(sensor)]

@@ -24,7 +24,7 @@ MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 SHIPPED = Path(__file__).parent.parent / "weights"
 DEFAULT_MODEL = "buildings"
 TUNINGS = ("lora", "lora-all", "adaptformer", "vpt")
-NORMALISATIONS = ("scene", "z-score", "min-max", "log-min-max")
+NORMALISATIONS = ("scene", "log", "z-score", "min-max", "log-min-max")
 _NEW_IN_FORMAT_2 = re.compile(r"\.recency$|\.inheritance$|^detector\.context\.")
 
 
@@ -33,7 +33,7 @@ class AdapterSpec:
     bands: int
     tuning: str = "lora"
     normalisation: str = "scene"
-    """`scene` takes the pixels as read; the others are the paper's, per tile."""
+    """`scene` takes the pixels as read, and `log` their logarithm. The others are the paper's, per tile."""
     half_resolution: bool = False
     """Whether SAM sees the sensor at half resolution, at a quarter of the cost, and a `DetailNeck` restores edges."""
     common_bands: bool = False

@@ -94,7 +94,7 @@ def _restyled(sensor: str, image: Tensor, sheer: bool, strongly: bool, rng: Rand
         return photometry.rephotographed(image, rng) if strongly else photometry.relit(image, rng, 0.3)
     if sensor == "height":
         return (photometry.resurveyed(image, rng) if strongly and sheer else image) * factor(rng, 0.08)
-    return photometry.other_instrument(sensor, image, rng) if strongly else image * factor(rng, 0.1)
+    return photometry.other_instrument(sensor, image, rng) if strongly else photometry.restretched(image, rng)
 
 
 def _change(crop: AugmentedCrop, rng: Random) -> None:

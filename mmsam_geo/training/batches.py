@@ -30,7 +30,7 @@ from mmsam_geo.training.settings import Settings
 PIXELS, PROMPTS = 448**2, 12
 """In a step, for each unit of the batch."""
 SIDES, SIDES_OF_LARGE_BATCHES = (224, 224, 448), (448, 448, 448, 448, 896)
-"""Multiples of 224 fill SAM's attention windows with no padding."""
+"""Multiples of 224 fill SAM's attention windows with no padding. Only a large crop shows a whole pitch or hall."""
 WINDOWS = ((8, 16), (12, 28))
 """In cells. A step decodes on one of these pairs of window sizes, so that the decoder runs few times."""
 REUSES, REUSE_GAP = 3, 48
@@ -105,7 +105,7 @@ class CropDataset(Dataset[Batch]):
         self._data, self._taught, self._size, self._fusing = data, taught, settings.batch, fusing
         self._seeds = [settings.seed, distributed.rank(), fusing]
         self._reusing = "rgb" in data.false_colour and not data.has_masks and network.device.type == "cpu"
-        self._tuned, self._sam1 = network.spec.refines, network.spec.is_sam1
+        self._tuned, self._sam1 = network.spec.refines and data.has_masks, network.spec.is_sam1
         self._min_window = network.spec.min_window
         self._augmentation = GENERAL if data.general else LOCAL if data.has_masks else MASK_FREE
         # A list is in memory already. Any other sequence reads a sample when asked, and all of its samples are alike.
@@ -149,7 +149,7 @@ class CropDataset(Dataset[Batch]):
         )
 
     def _crops(self, rng: np.random.Generator) -> list[AugmentedCrop]:
-        side = int(rng.choice(SIDES if self._size < 8 else SIDES_OF_LARGE_BATCHES))
+        side = int(rng.choice(SIDES if self._size < 4 else SIDES_OF_LARGE_BATCHES))
         sensors = list(self._data.false_colour)
         # A general model meets its lesser sensors one at a time, since each costs a run of an encoder.
         lesser = [sensor for sensor in sensors if sensor not in LEADING] if self._data.general else []

@@ -17,7 +17,7 @@ from mmsam_geo.training.samples import TrainingData
 from mmsam_geo.training.settings import Settings
 
 MASK_WEIGHT, CORRECTION_WEIGHT, DETECTION_WEIGHT, DISTRUST_WEIGHT = 2.5, 0.6, 1.5, 0.15
-UCMT_WEIGHT, UCMT_WEIGHT_WITH_MASKS = 0.1, 0.02
+UCMT_WEIGHT, UCMT_WEIGHT_WHEN_TUNED = 0.1, 0.02
 
 
 class Objective:
@@ -54,7 +54,7 @@ class Objective:
         """Each sensor's embedding should be like the photo's, in the crops where they show the same thing."""
         if "rgb" not in features:
             return []
-        losses, weight = [], UCMT_WEIGHT_WITH_MASKS if self._data.has_masks else UCMT_WEIGHT
+        losses, weight = [], UCMT_WEIGHT_WHEN_TUNED if self._network.spec.tuned_decoder else UCMT_WEIGHT
         for sensor, own in batch.sensors.items():
             if sensor != "rgb" and features[sensor][0].requires_grad:
                 rows = _rows(batch.sensors["rgb"].crops, own.crops)

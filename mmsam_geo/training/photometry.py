@@ -130,6 +130,11 @@ def invented_heights(photo: Tensor, ids: Tensor, rng: Random) -> Tensor:
     return as_lidar(torch.where(roofs, levels[ids.long()][:, None], ground), roofs, rng)
 
 
+def restretched(image: Tensor, rng: Random) -> Tensor:
+    """As it would be in another scene, whose percentiles give another stretch."""
+    return (image.clamp(min=0) ** factor(rng, 0.12) * factor(rng, 0.35)).clamp(max=1)
+
+
 def other_instrument(sensor: str, image: Tensor, rng: Random) -> Tensor:
     """SAR, a spectrum or laser intensities with another stretch, resolution and noise."""
     bands = image.shape[1]

@@ -1,11 +1,12 @@
 """The default recipe: small, varied crops, and a loss on outlines rather than on embeddings alone."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import nn
 
 from mmsam_geo.errors import InputError
@@ -45,11 +46,10 @@ def prepare(network: Network, data: TrainingData, settings: Settings) -> list[st
         mixing, adapter = data.false_colour[sensor], network.spec.adapters.get(sensor)
         if adapter and adapter.bands == mixing.shape[1]:
             continue
-        if original := None if settings.tuning or sensor == "rgb" else _closest_adapter(network, data, sensor):
-            logger.info("%s starts from the adapter for %s, which reads it better than SAM does.", sensor, original)
-            network.copy_adapter(sensor, original)
-        else:
+        if "rgb" not in network.spec.adapters or settings.tuning or sensor == "rgb":
             network.add_adapter(sensor, AdapterSpec(mixing.shape[1], settings.tuning or "lora"), mixing)
+        else:
+            _start_from_the_closest(network, data, sensor)
     if fresh and not data.has_masks and "rgb" in data.false_colour:
         for gate in network.gates:
             gate.output.bias.data[0] = RGB_LOGITS[gate is network.gates[-1]]
@@ -77,8 +77,8 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
     if not data.has_masks:
         # Beside a tuned decoder, a new adapter mostly starts as a trained one, which large steps would undo.
         adapters = _scaled(adapters, 0.25 if network.spec.tuned_decoder else 1.0)
-        transfer = phase("UCMT", adapters, 0.3 if gates else 1.0, fusing=False)
-        return [transfer, phase("WMMF", [*adapters, *gates], 0.7)] if gates else [transfer]
+        transfer = phase("UCMT", adapters, 0.6 if gates else 1.0, fusing=False)
+        return [transfer, phase("WMMF", [*adapters, *gates], 0.4)] if gates else [transfer]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
     heads: Rates = []
     if not _absent(network, data) and network.decoder.refiner and "decoder" not in data.frozen:
@@ -104,21 +104,26 @@ def _sensors_to_teach(network: Network, data: TrainingData) -> list[str]:
     return new or [sensor for sensor in others if network.spec.adapters[sensor].common_bands] or others
 
 
-def _closest_adapter(network: Network, data: TrainingData, sensor: str) -> str | None:
-    """The adapter, if any, that outlines a few training samples of a new sensor better than its false colour does."""
-    bands = data.false_colour[sensor].shape[1]
-    candidates = [name for name, adapter in network.spec.adapters.items() if adapter.bands == bands and name != "rgb"]
-    if not candidates:
-        return None
+def _start_from_the_closest(network: Network, data: TrainingData, sensor: str) -> None:
+    """Give a sensor a copy of the adapter that outlines a few of its samples best. RGB's is shown its false colour."""
+    colours = data.false_colour[sensor]
+    bands, starts = colours.shape[1], [partial(network.copy_adapter, sensor, "rgb", colours)]
+    for name, adapter in network.spec.adapters.items():
+        if name != "rgb" and adapter.bands == bands:
+            # Heights reach their adapter as logarithms, and an unknown sensor is stretched linearly.
+            normalisation = "log" if name == "height" else None
+            starts.append(partial(network.copy_adapter, sensor, name, torch.eye(bands), normalisation))
     samples = [data.train[index] for index in range(min(len(data.train), 16))]
     samples = sorted((s for s in samples if sensor in s.images), key=lambda sample: -len(sample.boxes))[:2]
+    alone = [Sample({sensor: s.images[sensor]}, {sensor: s.valid[sensor]}, s.boxes, s.ids) for s in samples]
 
-    def score(name: str) -> float:
-        renamed = [Sample({name: s.images[sensor]}, {name: s.valid[sensor]}, s.boxes, s.ids) for s in samples]
-        return float(np.mean(assess(network, renamed, data.false_colour).ious.get(name) or 0))
+    def score(start: Callable[[], None]) -> float:
+        start()
+        return float(np.mean(assess(network, alone, data.false_colour).ious.get(sensor) or 0))
 
-    best = max([sensor, *candidates], key=score)
-    return None if best == sensor else best
+    best = max(starts, key=score) if len(starts) > 1 else starts[0]
+    logger.info("%s starts from the adapter for %s.", sensor, best.args[1])
+    best()
 
 
 def _scaled(rates: Rates, factor: float) -> Rates:

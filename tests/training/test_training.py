@@ -118,6 +118,15 @@ def test_a_new_sensor_leaves_the_others_exactly_as_they_were(tmp_path):
         torch.testing.assert_close(fused_features(network, *sensors), fused_features(Network(start), *sensors))
 
 
+def test_a_new_sensor_starts_as_the_tuned_model_sees_its_false_colour():
+    network, bands = Network(find_model(None)), torch.rand(1, 5, 64, 64, generator=torch.Generator().manual_seed(0))
+    colours = (torch.eye(5)[[4, 0, 2]] + torch.eye(5)[[3, 1, 2]]) / 2
+    data = replace(squares("rgb"), false_colour={"rgb": torch.eye(3), "thermal": colours})
+    assert quick_recipe.prepare(network, data, Settings()) == ["thermal"]
+    picture = torch.einsum("cb,nbhw->nchw", colours, bands)
+    torch.testing.assert_close(network.encoder("thermal")(bands), network.encoder("rgb")(picture), atol=1e-3, rtol=0)
+
+
 def test_a_model_tuned_on_rgb_still_takes_heights_as_before(tmp_path):
     start = find_model(None)
     network, sample = Network(start), squares("rgb").train[0]
