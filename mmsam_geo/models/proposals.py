@@ -17,7 +17,7 @@ MIN_CORE = 3
 CORE_REACH = 3
 """How far, in cells, a building extends beyond its core."""
 ANNEX_AREA, ANNEX_SHARE = 30.0, 0.3
-"""A roof under this many square metres, and under this share of a roof that it is built against, is part of that one."""
+"""A roof under this many square metres, and under this share of a roof that it adjoins, is part of that one."""
 CALIBRATION = (-3.9, 0.3, 3.7)
 """A logistic regression on the core's highest logit and the decoder's estimate of the IoU. See docs/model.md."""
 
