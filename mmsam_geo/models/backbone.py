@@ -60,30 +60,49 @@ class Decoder(nn.Module, ABC):
         Returns the logits of SAM's four candidate masks, (batch, 4, height, width) at one per 4 px, and their predicted
         IoU, (batch, 4). With a refiner there is one candidate, at one logit per 2 px.
         """
-        rows, columns = (torch.arange(n, device=points.device) * 16.0 + 8 for n in levels[-1].shape[2:])
-        cells = torch.stack([columns[None] + 0 * rows[:, None], rows[:, None] + 0 * columns[None]], -1)
-        positions = self._fourier(cells + origins[:, None, None]).permute(0, 3, 1, 2)
         tokens = self._fourier(points + 0.5) * (labels[..., None] > 0) + self.label_embeddings[labels]
         dense = self.no_mask
         if previous is not None:
-            dense = torch.where(previous.abs().amax((2, 3), keepdim=True) > 0, self.mask_embed(previous), dense)
-        logits, scores, features = self.predict([*levels[:-1], levels[-1] + dense], positions, tokens)
+            given = previous.abs().amax((2, 3), keepdim=True).sign()
+            dense = given * self.mask_embed(previous) + (1 - given) * dense
+        levels = [level.permute(0, 2, 3, 1) for level in (*levels[:-1], levels[-1] + dense)]
+        logits, scores, features = self.predict(levels, self._cell_positions(origins, *levels[-1].shape[1:3]), tokens)
         if self.refiner is None:
             return logits, scores
+        features = features.permute(0, 3, 1, 2)
         return self.refiner(logits[:, :1], features, points - origins[:, None], labels), scores[:, :1]
 
-    def _fourier(self, pixels: Tensor) -> Tensor:
+    def _angles(self, pixels: Tensor) -> Tensor:
+        """Those that x and y each add to SAM's positional encoding, (..., 2, 128)."""
         # Not a matrix product: mixed precision would round it, and the angles need all of float32.
-        angles = 2 * torch.pi * ((pixels[..., None] / 512 - 1) * self.frequencies).sum(-2)
-        return torch.cat([angles.sin(), angles.cos()], -1)
+        return 2 * torch.pi * (pixels[..., None] / 512 - 1) * self.frequencies
+
+    def _fourier(self, pixels: Tensor) -> Tensor:
+        return _waves(self._angles(pixels).sum(-2))
+
+    def _cell_positions(self, origins: Tensor, height: int, width: int) -> Tensor:
+        """`_fourier` of each cell's centre. The angle-sum identities need sines only for each row and each column."""
+        down, across = (
+            self._angles(origins[:, None] + torch.arange(count, device=origins.device)[:, None] * 16.0 + 8)[:, :, axis]
+            for count, axis in ((height, 1), (width, 0))
+        )
+        down, across = down[:, :, None].repeat(1, 1, 1, 2), across[:, None]
+        return _waves(across) * down.cos() + _waves(across + torch.pi / 2) * down.sin()
 
     @abstractmethod
     def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits, predicted IoU and the logits' features, from the cells' positions and the embedded prompt."""
+        """Logits, predicted IoU and the logits' features, from the cells' positions and the embedded prompt.
+
+        The levels, the positions and the features have their channels last, which is how a CPU computes.
+        """
 
     @staticmethod
     def masks(head: Any, tokens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The last step of either decoder. `tokens` begin with the IoU token and the four mask tokens."""
         filters = torch.stack([mlp(tokens[:, 1 + i]) for i, mlp in enumerate(head.output_hypernetworks_mlps)], 1)
-        logits = (filters @ cells.flatten(2)).unflatten(2, cells.shape[2:])
+        logits = (filters @ cells.flatten(1, 2).transpose(1, 2)).unflatten(2, cells.shape[1:3])
         return logits, head.iou_prediction_head(tokens[:, 0]), cells
+
+
+def _waves(angles: Tensor) -> Tensor:
+    return torch.cat([angles.sin(), angles.cos()], -1)

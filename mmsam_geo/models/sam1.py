@@ -104,9 +104,9 @@ class Sam1Decoder(Decoder):
         self.mask_embed, self.head = prompts.mask_downscaling, sam.mask_decoder
 
     def predict(self, levels: Levels, positions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        head, [coarse] = self.head, levels
+        head, (coarse, positions) = self.head, (cells.permute(0, 3, 1, 2) for cells in (*levels, positions))
         outputs = torch.cat([head.iou_token.weight, head.mask_tokens.weight])
         tokens = torch.cat([outputs.expand(tokens.shape[0], -1, -1), tokens], 1)
         tokens, cells = head.transformer(coarse, positions, tokens)
         cells = head.output_upscaling(cells.transpose(1, 2).reshape(coarse.shape))
-        return self.masks(head, tokens, cells)
+        return self.masks(head, tokens, cells.permute(0, 2, 3, 1))

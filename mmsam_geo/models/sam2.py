@@ -100,8 +100,23 @@ class Sam2Decoder(Decoder):
         head, (fine, middle, coarse) = self.head, levels
         outputs = torch.cat([head.obj_score_token.weight, head.iou_token.weight, head.mask_tokens.weight])
         tokens = torch.cat([outputs.expand(tokens.shape[0], -1, -1), tokens], 1)
-        tokens, cells = head.transformer(tokens[:, None], coarse, positions, None)
-        tokens, cells = tokens[:, 0], cells[:, 0].transpose(1, 2).reshape(coarse.shape)
-        cells = head.activation(head.upscale_layer_norm(head.upscale_conv1(cells) + middle))
-        cells = head.activation(head.upscale_conv2(cells) + fine)
-        return self.masks(head, tokens[:, 1:], cells)
+        tokens, cells = self._attend(tokens[:, None], coarse.flatten(1, 2)[:, None], positions.flatten(1, 2)[:, None])
+        cells, norm = _upscaled(cells.reshape(coarse.shape), head.upscale_conv1) + middle, head.upscale_layer_norm
+        cells = head.activation(functional.layer_norm(cells, norm.normalized_shape, norm.weight, norm.bias, norm.eps))
+        return self.masks(head, tokens[:, 0, 1:], head.activation(_upscaled(cells, head.upscale_conv2) + fine))
+
+    def _attend(self, prompt: Tensor, cells: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """SAM's two-way transformer, on inputs that are already (batch, 1, count, channels)."""
+        transformer, tokens = self.head.transformer, prompt
+        for layer in transformer.layers:
+            tokens, cells, _ = layer(tokens, cells, prompt, positions, None)
+        attended, _ = transformer.final_attn_token_to_image(tokens + prompt, cells + positions, cells)
+        return transformer.layer_norm_final_attn(tokens + attended), cells
+
+
+def _upscaled(cells: Tensor, layer: Any) -> Tensor:
+    """A 2 x 2 transposed convolution, on cells with their channels last."""
+    quarters = functional.linear(cells, layer.weight.permute(2, 3, 1, 0).flatten(0, 2), layer.bias.repeat(4))
+    batch, height, width, _ = cells.shape
+    rows = quarters.reshape(batch * height, width, 2, 2 * layer.out_channels).transpose(1, 2)
+    return rows.reshape(batch, 2 * height, 2 * width, layer.out_channels)
