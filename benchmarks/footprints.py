@@ -36,11 +36,13 @@ def timed(step):
     return run
 
 
-def loose_boxes(truth, turned):
-    """Each side is off by -5% to +20%. A turned box lies along the building's longest wall."""
+def loose_boxes(truth, turned, area=None):
+    """Each side is off by -5% to +20%. A turned box lies along the longest wall. The edge of the `area` is no wall."""
+    rim = shapely.Polygon() if area is None else gpd.read_file(area).to_crs(truth.crs).union_all().boundary
     random, boxes = np.random.default_rng(0), []
     for shape in truth.geometry:
-        walls = np.diff(shapely.get_coordinates(shapely.get_parts(shape)[0].exterior.simplify(0.2)), axis=0) @ [1, 1j]
+        ring = shapely.get_coordinates(shapely.get_parts(shape)[0].exterior.simplify(0.2))
+        walls = np.diff(ring, axis=0) @ [1, 1j] * ~shapely.dwithin(rim, shapely.points((ring[1:] + ring[:-1]) / 2), 0.1)
         angle = np.angle(walls[np.abs(walls).argmax()], deg=True) if turned else 0
         bounds = np.array(affinity.rotate(shape, -angle, (0, 0)).bounds)
         bounds += random.uniform(-0.05, 0.2, 4) * np.tile(bounds[2:] - bounds[:2], 2) * [-1, -1, 1, 1]
@@ -53,8 +55,9 @@ def scene(data, case, prompts, corners):
     truth = gpd.read_file(folder / "buildings.gpkg")
     truth = truth.to_crs(truth.estimate_utm_crs())
     truth = truth[truth.label == "BAG"] if case.startswith("amsterdam") and prompts != "none" else truth
-    boxes = {"loose": folder / "loose_boxes.gpkg", "turned": loose_boxes(truth, True), "none": None}[prompts]
-    area = folder / "area.gpkg" if boxes is None and (folder / "area.gpkg").exists() else None
+    area = folder / "area.gpkg" if (folder / "area.gpkg").exists() else None
+    boxes = {"loose": folder / "loose_boxes.gpkg", "turned": loose_boxes(truth, True, area), "none": None}[prompts]
+    area = area if boxes is None else None
     raw = score_layer(mmsam_geo.segment_tiles(sources, boxes, raw_outlines=True), truth, area=area)
     SECONDS.clear()
     start = time.process_time()

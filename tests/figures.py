@@ -5,9 +5,13 @@ from itertools import pairwise
 import numpy as np
 import shapely
 from affine import Affine
+from rasterio.features import rasterize
 from scipy.ndimage import gaussian_filter
 
+from mmsam_geo.pixels import Pixels
+from mmsam_geo.polygons.edges import EdgeMap
 from mmsam_geo.polygons.trace import trace
+from mmsam_geo.scene.normalise import normaliser
 
 PIXEL = 0.2
 TURNS, SEEDS = (0.0, 360.0), (0, 10_000)
@@ -45,6 +49,14 @@ def picture(truth):
     west, south, east, north = truth.buffer(4).bounds
     x, y = np.meshgrid(np.arange(west, east, PIXEL), np.arange(north, south, -PIXEL))
     return shapely.contains_xy(truth, x + PIXEL / 2, y - PIXEL / 2) * 1.0, Affine(PIXEL, 0, west, 0, -PIXEL, north)
+
+
+def heights(*roofs):
+    """The edges of flat roofs, each a shape and its height, as a scene would give them."""
+    ground, transform = picture(shapely.union_all([shape for shape, _ in roofs]))
+    metres = rasterize(roofs, ground.shape, transform=transform, dtype="float32")
+    scaled = normaliser("height", None)(Pixels(metres[None], np.ones(ground.shape, bool)))
+    return EdgeMap([(scaled.values, scaled.valid)], transform)
 
 
 def traced(truth):

@@ -85,6 +85,8 @@ class Prediction:
     """Not clipped. They are dropped once the footprint is shaped."""
     prompted: bool = True
     """Whether the prompt was the user's, and not the detector's."""
+    roofed: tuple[complex, ...] = ()
+    """Once it is shaped, the middles of its walls beyond which the heights show a roof going on."""
 
 
 class Predictor:

@@ -7,6 +7,7 @@ import shapely
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.inference.predictor import Prediction, Predictor
+from mmsam_geo.polygons.evidence import roofed_walls
 from mmsam_geo.polygons.footprints import CORNERS, Evidence, regularise_all, separate
 from mmsam_geo.polygons.parcels import split
 
@@ -39,10 +40,14 @@ class Shaper:
 
         A building that was joined from several tiles comes with no logits.
         """
-        shapes = [prediction.geometry for prediction in predictions]
-        if not self.options.raw_outlines:
-            shapes = regularise_all(shapes, self.resolution, self.options.corners, list(map(_evidence, predictions)))
-        return [replace(found, geometry=shape, logits=None) for found, shape in zip(predictions, shapes, strict=True)]
+        if self.options.raw_outlines:
+            return [replace(prediction, logits=None) for prediction in predictions]
+        outlines, evidence = [prediction.geometry for prediction in predictions], list(map(_evidence, predictions))
+        shapes = regularise_all(outlines, self.resolution, self.options.corners, evidence)
+        return [
+            replace(prediction, geometry=shape, logits=None, roofed=tuple(roofed))
+            for prediction, shape, roofed in zip(predictions, shapes, roofed_walls(shapes, evidence), strict=True)
+        ]
 
     def partition(
         self,
@@ -62,6 +67,7 @@ class Shaper:
             resolution=self.resolution,
             corners=self.options.corners,
             fixed=neighbours,
+            roofed=[middle for prediction in shaped for middle in prediction.roofed],
             nearby=[prediction.geometry for prediction in nearby],
         )
         # A building that was given twice gets the same footprint twice. Each prompt keeps it, but only one find does.

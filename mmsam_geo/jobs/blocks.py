@@ -72,7 +72,7 @@ def outline_block(shaper: Shaper, embedding: Embedding, block: Block) -> Result:
     detections = detect(shaper.predictor, embedding)
     shaped = shaper.shape([detection.prediction for detection in detections])
     pairs = (
-        (replace(detection, prediction=replace(detection.prediction, logits=None)), footprint.geometry)
+        (replace(detection, prediction=replace(footprint, geometry=detection.prediction.geometry)), footprint.geometry)
         for detection, footprint in zip(detections, shaped, strict=True)
     )
     return Result(block.number, detections=dict(enumerate(pairs, block.number * DETECTIONS_PER_BLOCK)))

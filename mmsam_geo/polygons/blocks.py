@@ -20,9 +20,11 @@ TURN = 0.75
 """In pixels: how far a turn may move a building's corners."""
 GAP = 0.25
 """In metres. Walls that face each other across a narrower gap are one party wall."""
+ROOFED_GAP = 5.0
+"""In pixels. The same, where the heights show a roof over the gap."""
 MAX_SLIVER = 0.8
 """In metres. The same, for two houses that share a wall already."""
-MOVE = 1.5
+MOVE = 2.0
 """In pixels: how far a wall may move onto a shared line, besides closing its gap or undoing its overlap."""
 FRONT = 0.6
 """In pixels: a smaller step between two fronts is no step."""
@@ -65,7 +67,7 @@ class Walls:
         return shapely.multipolygons(shapely.polygons(rings, indices=self._part_of), indices=self._shape_of)
 
 
-def near_pairs(shapes: Shapes, others: Shapes, distance: float) -> tuple[Indices, Indices]:
+def near_pairs(shapes: Shapes, others: Shapes, distance: float | Floats) -> tuple[Indices, Indices]:
     """The indices of shapes and others within `distance`, in an order that the rest of the shapes do not change."""
     first, second = shapely.STRtree(others).query(shapes, "dwithin", distance).reshape(2, -1)
     order = np.lexsort((second, first))
@@ -77,14 +79,18 @@ def surroundings(shapes: Shapes, margin: float) -> Shapes:
     return shapely.box(*(shapely.bounds(shapes) + margin * np.array([-1, -1, 1, 1])).T)
 
 
-def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: float, corners: str) -> Shapes:
+def join_walls(
+    shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, roofed: Points, pixel: float, corners: str
+) -> Shapes:
     """The shapes with their walls on shared lines. They may come back invalid, and may still overlap.
 
-    `nearby` shapes only vote on directions.
+    `nearby` shapes only vote on directions. `roofed` are the middles of the walls beyond which a roof goes on.
     """
     walls = Walls(shapes)
-    own, other = near_pairs(shapes, shapes, GAP)
-    touching = own[own < other], other[own < other]
+    gaps = np.where(np.isin(walls.centre, roofed), max(GAP, ROOFED_GAP * pixel), GAP)
+    own, other = near_pairs(shapes, shapes, np.maximum.reduceat(gaps, np.searchsorted(walls.owner, range(len(shapes)))))
+    pairs = np.unique((np.minimum(own, other) * len(shapes) + np.maximum(own, other))[own != other])
+    touching = np.divmod(pairs, len(shapes))
     direction = walls.direction
     if corners != "free":
         axes, weights, square = _axes(walls)
@@ -94,8 +100,10 @@ def join_walls(shapes: Shapes, fixed: NDArray[np.bool_], nearby: Shapes, pixel: 
         give = 5 if corners == "square" else 1.5
         goals = _block_axes(touching, axes, goals, np.where(fixed, 1e9, 1) * weights, give * limits)
         direction = direction * np.exp(0.25j * (np.angle(goals / axes) * ~fixed)[walls.owner] * square)
-    lines = _Lines(walls, direction, fixed[walls.owner], pixel, rigid=corners == "square")
-    for first, second, overlap in _facing(walls, direction, shapes, touching, pixel):
+    # A wall's error grows with the depth of the house behind it, so a narrow house gives way less than a wide one.
+    depths = shapely.area(shapes)[walls.owner] / walls.length
+    lines = _Lines(walls, direction, walls.length / depths**2, fixed[walls.owner], pixel, rigid=corners == "square")
+    for first, second, overlap in _facing(walls, direction, shapes, touching, gaps, pixel):
         lines.join(first, second, overlap)
     return walls.shapes(_corners(walls, *lines.placed()))
 
@@ -144,9 +152,9 @@ def _block_axes(
 
 
 def _facing(
-    walls: Walls, direction: Points, shapes: Shapes, touching: tuple[Indices, Indices], pixel: float
+    walls: Walls, direction: Points, shapes: Shapes, touching: tuple[Indices, Indices], gaps: Floats, pixel: float
 ) -> list[tuple[int, int, float]]:
-    """Pairs of walls that may be one line, the surest first, each with the area of their overlap."""
+    """Pairs of walls that may be one line, the surest first, each with the area of their overlap or roofed gap."""
     joined = np.flatnonzero(np.isin(walls.owner, np.union1d(*touching)))
     lines = walls.lines()[joined]
     a, b = joined[shapely.STRtree(lines).query(surroundings(lines, MAX_OVERLAP))]
@@ -167,21 +175,25 @@ def _facing(
     deepest = np.minimum(np.minimum(thickness[a], thickness[b]), MAX_OVERLAP)
     passed = in_both & (depth > 0) & (depth < np.minimum(common, deepest))
     gap = np.abs(depth) - np.abs(run.imag) * common / 4  # A wedge is measured in its narrower half.
-    party = opposed & (passed | ((gap < GAP) & (common > 2 * GAP)))
+    widest = np.maximum(gaps[a], gaps[b])
+    party = opposed & (passed | ((gap < widest) & (common > 2 * widest)))
     houses = walls.owner[a] * walls.count + walls.owner[b]
     party |= opposed & np.isin(houses, houses[party]) & (np.abs(depth) < MAX_SLIVER) & (common > 2 * GAP)
     front = ~opposed & (np.abs(depth) < FRONT * pixel) & (common > -2 * GAP) & (common < MAX_OVERLAP)
     order = np.lexsort((b, a, np.where(party, -common, np.abs(depth)).round(6), ~party))
     order = order[(party | front)[order]]
-    overlap = np.where(party & passed, depth * common, 0)
+    overlap = np.where(party & (passed | (widest > GAP)), np.abs(depth) * common, 0)
     return list(zip(a[order].tolist(), b[order].tolist(), overlap[order].tolist(), strict=True))
 
 
 class _Lines:
-    """Groups of walls, each on one line: the mean of its walls' lines, by length, or the line of a fixed wall."""
+    """Groups of walls, each on one line: the weighted mean of its walls' lines, or the line of a fixed wall."""
 
-    def __init__(self, walls: Walls, direction: Points, fixed: NDArray[np.bool_], pixel: float, rigid: bool) -> None:
+    def __init__(
+        self, walls: Walls, direction: Points, weights: Floats, fixed: NDArray[np.bool_], pixel: float, rigid: bool
+    ) -> None:
         self._centre, self._direction, self._length = walls.centre.tolist(), direction.tolist(), walls.length.tolist()
+        self._weight = weights.tolist()
         self._fixed, self._rigid = fixed.tolist(), rigid
         self._limit = np.where(fixed, 1e-3, GAP / 2 + MOVE * pixel).tolist()
         self._groups: dict[int, list[int]] = {}
@@ -213,8 +225,8 @@ class _Lines:
         return centres, directions
 
     def _mean(self, members: list[int]) -> tuple[complex, complex]:
-        origin, total = self._centre[members[0]], sum(self._length[wall] for wall in members)
-        centre = origin + sum((self._centre[wall] - origin) * self._length[wall] for wall in members) / total
+        origin, total = self._centre[members[0]], sum(self._weight[wall] for wall in members)
+        centre = origin + sum((self._centre[wall] - origin) * self._weight[wall] for wall in members) / total
         direction = cmath.sqrt(sum((self._direction[wall] * self._length[wall]) ** 2 for wall in members))
         return centre, direction / abs(direction)
 

@@ -9,9 +9,11 @@ from mmsam_geo.polygons.walls import Points, Wall
 
 MAX_REACH = 12.0
 """Walls that are not square to each other meet where they cross only if that is this near their ends."""
+MAX_TIP = 5.0
+"""The same, for walls that meet at under 45 degrees. Beyond it, their corner would be a spike."""
 ROUNDING = 25.0
 """The area that a rounded outline may cut off a corner."""
-MIN_STEP = 2.0
+MIN_STEP = 2.5
 """A smaller step between two walls is a wobble of the outline."""
 CURVE_TOLERANCE = 0.2
 WING_TOLERANCE = math.radians(8)
@@ -36,9 +38,14 @@ def without_chamfers(walls: list[Wall]) -> list[Wall]:
     walls = list(walls)
     for wall in [wall for wall in walls if wall.length < 2 * MAX_REACH and wall.kind != "arc"]:
         index = walls.index(wall)
-        corner = _crossing(walls[index - 1], walls[(index + 1) % len(walls)])
+        before, after = walls[index - 1], walls[(index + 1) % len(walls)]
+        corner = _crossing(before, after)
         depth = math.inf if corner is None else abs(corner - wall.centre)
-        if len(walls) > 3 and depth < MAX_REACH - 2 and depth * wall.length / 2 < ROUNDING:
+        if (
+            len(walls) > 3
+            and depth < (MAX_TIP if _is_sharp(before, after) else MAX_REACH - 2)
+            and depth * wall.length / 2 < ROUNDING
+        ):
             del walls[index]
     return walls
 
@@ -92,12 +99,23 @@ def _crossing(first: Wall, second: Wall) -> complex | None:
     return first.centre + first.direction * ((second.centre - first.centre) / second.direction).imag / sine
 
 
+def _is_sharp(first: Wall, second: Wall) -> bool:
+    return (first.direction / second.direction).real < -0.7
+
+
 def _joint(first: Wall, second: Wall) -> list[complex]:
     """Where two walls cross, if that is near their ends; otherwise the step from one to the other."""
     meeting = (first.end + second.start) / 2
     straight = [wall for wall in (first, second) if wall.kind != "arc"]
     sine = (first.direction / second.direction).imag
     corner = _crossing(first, second)
+    if corner is not None and _is_sharp(first, second) and abs(corner - meeting) > MAX_TIP:
+        # The tip is cut off by a wall that is square to one of the two, by choice to one that is square itself.
+        way = first.direction if second.kind == "oblique" else second.direction
+        ends = [
+            corner + wall.direction * ((meeting - corner) / way).real / (wall.direction / way).real for wall in straight
+        ]
+        return ends if abs(ends[0] - ends[1]) >= MIN_STEP else [sum(ends) / 2]
     if corner is not None and abs(corner - meeting) < (MAX_REACH if abs(sine) < 0.99 else math.inf):
         return [corner]
     step = [wall.nearest(meeting) for wall in straight] or [meeting]

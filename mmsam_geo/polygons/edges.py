@@ -15,6 +15,8 @@ _FINE = np.outer([3, 10, 3], [-1, 0, 1]) / 32
 """Scharr's kernel, which places an edge."""
 _WIDE = np.outer([0.085, 0.54, 1, 0.54, 0.085], [-0.17, -0.54, 0, 0.54, 0.17]) / 3.96
 """A Gaussian's slope, which gives the direction of an edge even where that is a staircase of pixels."""
+_METRES = np.append(0, np.expm1((np.arange(255) + 0.5) / 254 * np.log1p(30)))
+"""The height that each byte stands for. A scene gives heights as logarithms, with 30 m at 1."""
 
 
 class EdgeMap:
@@ -33,6 +35,7 @@ class EdgeMap:
                 levels = (band.clip(0, 1) * 254 + 1).astype(np.uint8) * valid
                 self._pixels.view(np.uint8)[place::BANDS] = levels.ravel()
         self.has_photo = any(len(values) > 1 for values, _ in pictures)
+        self.has_heights = any(len(values) == 1 for values, _ in pictures)
         self._transform = transform
 
     def _slopes(self, points: Points, kernel: Floats) -> NDArray[np.complex64]:
@@ -47,6 +50,10 @@ class EdgeMap:
     def is_void(self, points: Points) -> NDArray[np.bool_]:
         """Where no picture has data."""
         return np.asarray(self._pixels.take(self._index(points)) == 0)
+
+    def heights(self, points: Points) -> Floats:
+        """In metres above the ground, up to 30. They are 0 where there are none."""
+        return np.asarray(_METRES.take(self._pixels.take(self._index(points)) >> 8 * HEIGHT))
 
     def directions(self, points: Points) -> Points:
         """The photo's strongest change at each point. Its sign means nothing.

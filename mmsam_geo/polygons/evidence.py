@@ -1,6 +1,7 @@
 """What the logits, the pictures and the prompt say of an outline: where it is sure, its axis, and where walls lie."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,10 @@ import shapely
 from affine import Affine
 from numpy.typing import NDArray
 
+from mmsam_geo.polygons.blocks import Walls
 from mmsam_geo.polygons.edges import EdgeMap
 from mmsam_geo.polygons.rings import Rings, unit
+from mmsam_geo.polygons.trace import Shape
 from mmsam_geo.polygons.walls import Floats, Indices, Points, Wall
 
 EDGE_VOTE = 2.0
@@ -18,6 +21,13 @@ PROMPT_VOTE = 8.0
 """The same, for a prompt that has a direction of its own."""
 EDGE_PULL = 0.65
 """In pixels: the standard deviation of the distance between a wall and the edge that it belongs on."""
+PLAIN_STEP = 2.0
+"""In metres. A lower step in the heights does not show where a wall is."""
+GUESS = 0.15
+"""What a guessed stretch of an outline counts. It is so little that a party wall runs straight through it."""
+UPPER_FLOOR = 5.0
+"""In metres. Lower roofs often have alleys between them that the heights are too coarse to show."""
+BATCH = 64
 
 _ACROSS = np.array([[-2], [0], [2]])
 """Pixels inwards from a ring, at which the logits and the photo are read."""
@@ -38,6 +48,16 @@ class Evidence:
     """A turned box or an old footprint. Its sides vote on the axis."""
 
 
+def batches(shapes: Sequence[Shape], evidence: Sequence[Evidence]) -> Iterator[tuple[EdgeMap | None, list[int]]]:
+    """The indices of the shapes that have an area, in groups that share their edges."""
+    tiles = defaultdict(list)
+    for index in np.flatnonzero(shapely.area(np.array(shapes, object)) > 0).tolist():
+        tiles[evidence[index].edges].append(index)
+    for edges, members in tiles.items():
+        for start in range(0, len(members), BATCH):
+            yield edges, members[start : start + BATCH]
+
+
 def sureness(rings: Rings, evidence: Sequence[Evidence]) -> Floats:
     """Each point's weight: the square of the logits' slope there, over its ring's mean."""
     masks, transforms = zip(*(own.logits or _NO_LOGITS for own in evidence), strict=True)
@@ -56,6 +76,25 @@ def sureness(rings: Rings, evidence: Sequence[Evidence]) -> Floats:
     traced = here <= 0.5  # The prompt drew the rest.
     usual = (rings.total(weights * traced) + 1e-9) / (rings.total(1.0 * traced) + 1e-9)
     return np.where(traced, weights / usual[rings.owner], 1)
+
+
+def visibility(rings: Rings, edges: EdgeMap) -> Floats:
+    """What each point counts, from 0 to 1. Where the heights show the roof going on, the model guessed the wall."""
+    outside, inside = edges.heights(rings.beside(np.array([[-0.5], [0.5]]) / rings.pixel))
+    return np.where((inside > PLAIN_STEP) & (np.abs(outside - inside) < PLAIN_STEP), GUESS, 1)
+
+
+def roofed_walls(footprints: Sequence[Shape], evidence: Sequence[Evidence]) -> list[list[complex]]:
+    """For each footprint, the middles of those walls beyond which the heights show an upper floor's roof."""
+    middles: list[list[complex]] = [[] for _ in footprints]
+    for edges, batch in batches(footprints, evidence):
+        if edges and edges.has_heights:
+            walls = Walls(np.array([footprints[index] for index in batch]))
+            along = walls.centre + np.linspace(-0.4, 0.4, 7)[:, None] * (walls.end - walls.start)
+            lowest = edges.heights(along - 1j * walls.direction * np.linspace(0, 0.8, 5)[:, None, None]).min(0)
+            for wall in np.flatnonzero((lowest > UPPER_FLOOR).mean(0) > 0.7):
+                middles[batch[walls.owner[wall]]].append(complex(walls.centre[wall]))
+    return middles
 
 
 def find_axes(rings: Rings, weights: Floats, edges: EdgeMap | None, evidence: Sequence[Evidence]) -> Points:

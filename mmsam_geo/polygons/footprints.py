@@ -19,7 +19,7 @@ from mmsam_geo.polygons.overlaps import (
 )
 from mmsam_geo.polygons.regular import PRICES, regularise, regularise_all
 from mmsam_geo.polygons.trace import NOISE, Shape, repaired, without_slivers
-from mmsam_geo.polygons.walls import Floats, Indices, Shapes
+from mmsam_geo.polygons.walls import Floats, Indices, Points, Shapes
 
 __all__ = ["CORNERS", "STREET", "Evidence", "Shape", "finish", "reach", "regularise", "regularise_all", "separate"]
 
@@ -48,6 +48,7 @@ def separate(
     corners: str = "auto",
     fixed: Sequence[shapely.Geometry] = (),
     nearby: Sequence[Shape] = (),
+    roofed: Sequence[complex] = (),
 ) -> list[Shape]:
     """Footprints that share directions and party walls, with the same vertices on both sides and no overlap.
 
@@ -61,6 +62,7 @@ def separate(
         corners: "free" leaves each building its own direction, and "square" lets no party wall skew a corner.
         fixed: Outlines that already exist. The shapes meet them, and they stay as they are.
         nearby: Other shapes within `STREET`, which only have a say in directions.
+        roofed: The middles, as x + yj, of the walls beyond which a roof goes on. They meet walls up to 5 pixels away.
 
     Returns:
         A footprint for each shape, in the same order, or None where it was None.
@@ -76,7 +78,7 @@ def separate(
     results: list[Shape] = [None] * len(given)
     if (order < len(shapes)).any():
         context = np.array([shape for shape in nearby if shape], object)
-        footprints = _partition(given[order], ranks[order], context, resolution, corners)
+        footprints = _partition(given[order], ranks[order], context, np.array(roofed, complex), resolution, corners)
         for row, footprint in zip(order.tolist(), footprints, strict=True):
             results[row] = footprint
     return results[: len(shapes)]
@@ -88,11 +90,11 @@ def _multipolygon(outline: shapely.Geometry | None) -> Shape:
     return shapely.MultiPolygon([part for part in parts if part.area])
 
 
-def _partition(shapes: Shapes, scores: Floats, nearby: Shapes, pixel: float, corners: str) -> Shapes:
+def _partition(shapes: Shapes, scores: Floats, nearby: Shapes, roofed: Points, pixel: float, corners: str) -> Shapes:
     """Fixed shapes have a score of minus infinity."""
     original, redundant = _duplicates(shapes, scores)
     before, fixed = shapes[~redundant], scores[~redundant] == -np.inf
-    joined = join_walls(before, fixed, np.concatenate([nearby, shapes[redundant]]), pixel, corners)
+    joined = join_walls(before, fixed, np.concatenate([nearby, shapes[redundant]]), roofed, pixel, corners)
     cut = cut_overlaps(np.where(fixed, before, _checked(joined, before, pixel)), fixed)
     left = ~shapely.is_missing(cut)
     results = shapes.copy()

@@ -3,9 +3,6 @@
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from mmsam_geo.polygons.blocks import GAP, Walls, near_pairs
 from mmsam_geo.polygons.trace import NOISE, Shape, main_parts, offset, repaired, without_slivers
@@ -13,9 +10,9 @@ from mmsam_geo.polygons.walls import Indices, Shapes, as_pairs, as_points
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
-DEEP = 0.25
+DEEP = 0.35
 """An overlap of this share of the smaller shape is divided. A lesser one goes to one side whole."""
-NESTED = 0.8
+NESTED = 0.7
 """A shape with this share of its area inside a larger one is cut out of that one."""
 MIN_WIDTH = 0.6
 """In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
@@ -25,12 +22,6 @@ SNAP = 0.002
 """In metres. Vertices this close are one, and a vertex this close to a neighbour's wall is on it."""
 SPECK = SNAP**2 / 4
 """A smaller overlap is rounding, which sharing the vertices removes."""
-
-
-def components(count: int, first: Indices, second: Indices) -> Indices:
-    """For each of `count` things, the lowest index that the pairs link it with."""
-    _, labels = connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False)
-    return np.unique(labels, return_index=True)[1][labels]
 
 
 def overlapping(shapes: Shapes) -> tuple[Indices, Indices, NDArray[np.float64]]:
@@ -117,9 +108,12 @@ def share_vertices(shapes: Shapes, fixed: NDArray[np.bool_] | None = None) -> Sh
     """The shapes with the same vertices on both sides of each shared wall, so that no projection can part them."""
     walls, fixed = Walls(shapes), np.zeros(len(shapes), bool) if fixed is None else fixed
     order = np.argsort(~fixed[walls.owner], kind="stable")
-    pairs = KDTree(as_pairs(walls.start[order])).query_pairs(SNAP, output_type="ndarray")
+    corners = shapely.points(as_pairs(walls.start[order]))
+    near, leaders = shapely.STRtree(corners).query(corners, "dwithin", SNAP), np.arange(len(order))
+    while (leaders[near[0]] != leaders[near[1]]).any():
+        np.minimum.at(leaders, near[0], leaders[near[1]])
     vertices = walls.start.copy()
-    vertices[order] = walls.start[order[components(len(order), *pairs.T)]]
+    vertices[order] = walls.start[order[leaders]]
 
     vertex, wall = near_pairs(shapely.points(as_pairs(vertices)), walls.lines(), SNAP)
     along = ((vertices[vertex] - walls.start[wall]) / walls.direction[wall]).real

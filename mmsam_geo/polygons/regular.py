@@ -1,20 +1,20 @@
 """Traced outlines, each redrawn on its own with straight walls, sharp corners and smooth curves."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import shapely
 
 from mmsam_geo.polygons.corners import square_wings, vertices, without_chamfers, without_jogs
-from mmsam_geo.polygons.evidence import Evidence, find_axes, pull_onto_edges, sureness
+from mmsam_geo.polygons.evidence import Evidence, batches, find_axes, pull_onto_edges, sureness, visibility
 from mmsam_geo.polygons.rings import Rings
 from mmsam_geo.polygons.trace import Shape, repaired, without_slivers
 from mmsam_geo.polygons.walls import Floats, Points, Prices, Samples, Shapes, Wall, find_walls
 
 PRICES = {
     "free": Prices(skew=1.1, oblique=1.1, arc=2.0, strictness=1.0, min_oblique=6.0),
-    "auto": Prices(skew=2.5, oblique=5.0, arc=6.0, strictness=2.0, min_oblique=14.0),
+    "auto": Prices(skew=1.8, oblique=4.0, arc=6.0, strictness=4.0, min_oblique=14.0),
     "square": Prices(skew=np.inf, oblique=np.inf, arc=np.inf, strictness=1.0, min_oblique=0.0),
 }
 WALL_PRICE = 0.25
@@ -22,13 +22,12 @@ WALL_PRICE = 0.25
 
 It is divided by the pixel's size to the power of 1.5, as finer pixels show details that no mapper draws.
 """
-COARSE = 0.3
-"""In metres. Coarser pixels make a wall no cheaper."""
+FINE, COARSE = 0.2, 0.3
+"""Sizes of pixels, in metres. Beyond the coarse one, a wall gets no cheaper."""
 MIN_IOU = 0.75
 """A footprint that strays farther from its outline is fitted again with cheaper walls."""
 MIN_WIDTH = 2.0
 """In pixels."""
-BATCH = 64
 
 
 def regularise(shape: Shape, resolution: float, corners: str = "auto", evidence: Evidence | None = None) -> Shape:
@@ -50,14 +49,12 @@ def regularise_all(
     shapes: Sequence[Shape], resolution: float, corners: str, evidence: Sequence[Evidence]
 ) -> list[Shape]:
     """`regularise` for each shape, with its own evidence. Many take little longer than one."""
-    outlines, footprints = np.array([*shapes, None], object)[:-1], np.full(len(shapes), None, object)
-    tiles = defaultdict(list)
-    for index in np.flatnonzero(shapely.area(outlines) > 0).tolist():
-        tiles[evidence[index].edges].append(index)
-    for members in tiles.values():
-        for start in range(0, len(members), BATCH):
-            batch = members[start : start + BATCH]
-            footprints[batch] = _footprints(outlines[batch], resolution, PRICES[corners], [evidence[i] for i in batch])
+    outlines, footprints = np.array(shapes, object), np.full(len(shapes), None, object)
+    # Coarse pixels make steps cheap, but they show a slight skew no better, so that keeps its price.
+    coarseness = min(max(resolution, FINE), COARSE) / FINE
+    prices = replace(PRICES[corners], skew=1 + (PRICES[corners].skew - 1) * coarseness**1.5)
+    for _, batch in batches(shapes, evidence):
+        footprints[batch] = _footprints(outlines[batch], resolution, prices, [evidence[i] for i in batch])
     return footprints.tolist()
 
 
@@ -85,6 +82,8 @@ def _drawn(rings: Rings, price: Floats, prices: Prices, evidence: list[Evidence]
     cut = edges.is_void(rings.beside(-4)) if edges else np.zeros(len(weights), bool)
     axes = find_axes(rings, weights * ~cut, edges, evidence)
     turned = rings.points / axes[rings.owner]
+    if edges and edges.has_heights and not edges.has_photo:  # A photo may show a wall that the heights do not.
+        weights = weights * visibility(rings, edges)
     found = list(map(_tidied, find_walls(Samples(turned, weights * rings.spacing, cut), rings.counts, price, prices)))
     straight = [(ring, wall) for ring, walls in enumerate(found) for wall in walls if wall.kind != "arc"]
     if edges and straight:

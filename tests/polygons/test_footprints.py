@@ -55,9 +55,10 @@ def test_a_terrace_becomes_square_houses_with_one_wall_between_each_two(seed, tu
     assert np.concatenate([bends(house) for house in houses]) == pytest.approx([90] * 32, abs=0.01)
 
 
-def test_a_party_wall_lies_halfway_whatever_the_scores():
-    left, right = separate([box(0, 0, 10, 10), box(8, 0, 17, 10)], [0.9, 0.1])
-    assert left.hausdorff_distance(box(0, 0, 9, 10)) < 1e-9 and right.hausdorff_distance(box(9, 0, 17, 10)) < 1e-9
+@pytest.mark.parametrize(("east", "wall"), [(18, 9), (13, 8.4), (28, 9.6)])
+def test_the_narrower_house_gives_way_less_whatever_the_scores(east, wall):
+    houses = separate([box(0, 0, 10, 10), box(8, 0, east, 10)], [0.9, 0.1])
+    assert shapely.hausdorff_distance(houses, [box(0, 0, wall, 10), box(wall, 0, east, 10)]).max() < 1e-9
 
 
 def test_two_masks_that_each_hold_half_of_the_other_house_get_one_straight_wall():

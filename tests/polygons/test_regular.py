@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from figures import PIXEL, SEEDS, TURNS, bends, blob, box, given, iou, picture, traced
+from figures import PIXEL, SEEDS, TURNS, bends, blob, box, given, heights, iou, picture, traced
 from scipy.ndimage import gaussian_filter
 from shapely import affinity
 
@@ -160,6 +160,13 @@ def test_the_edge_of_the_data_does_not_turn_a_house(turn):
     assert iou(footprint, house & seen) > 0.88 and len(bends(footprint)) <= 5
 
 
+@given((12.0, 30.0), (0.6, 1.2))
+def test_a_narrow_end_at_the_edge_of_the_data_is_no_spike(turn, end):
+    house, seen = affinity.rotate(box(0, -end, 12, 8), -turn, (0, 0)), shapely.box(-50, -50, 50, 0)
+    footprint = regularise(traced(house & seen), PIXEL, evidence=edges_of(house, seen))
+    assert offset(house, 2 * PIXEL).contains(footprint)
+
+
 @given(TURNS)
 def test_a_turned_box_gives_its_direction_to_a_shapeless_outline(turn):
     outline = shapely.MultiPolygon([shapely.Point(0, 0).buffer(2) | box(-1.5, -1.5, 1.5, 1.5)])
@@ -178,6 +185,20 @@ def test_a_wall_follows_the_part_of_the_outline_that_the_model_is_sure_of():
     logits = np.float32(depth * np.where((x > 6) & (y > 5), 0.3, 8)), Affine(0.4, 0, -4, 0, -0.4, 12)
     assert len(bends(regularise(outline, PIXEL))) == 6
     assert len(bends(regularise(outline, PIXEL, evidence=Evidence(logits)))) == 4
+
+
+@pytest.mark.parametrize("metres", [0.5, 3, 12, 28])
+def test_the_edges_give_heights_back_in_metres(metres):
+    assert heights((box(0, 0, 4, 4), metres)).heights(np.array([2 + 2j, 6 + 2j])) == pytest.approx(
+        [metres, 0], 0.03, 0.01
+    )
+
+
+@given(TURNS)
+def test_a_step_in_an_outline_stays_only_where_the_heights_show_it(turn):
+    house, row = (affinity.rotate(s, turn, (0, 0)) for s in (box(0, 0, 7, 12) | box(0, 0, 8, 6), box(0, 0, 20, 12)))
+    alone, terraced = (regularise(traced(house), PIXEL, evidence=Evidence(edges=heights((s, 9)))) for s in (house, row))
+    assert (len(bends(alone)), len(bends(terraced))) == (6, 4)
 
 
 def test_an_offset_is_valid_even_where_the_buffer_is_not(monkeypatch):
