@@ -85,7 +85,7 @@ class Prediction:
     """Not clipped. They are dropped once the footprint is shaped."""
     prompted: bool = True
     """Whether the prompt was the user's, and not the detector's."""
-    roofed: tuple[complex, ...] = ()
+    roofed: tuple[tuple[float, float], ...] = ()
     """Once it is shaped, the middles of its walls beyond which the heights show a roof going on."""
 
 

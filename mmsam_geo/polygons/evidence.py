@@ -84,16 +84,17 @@ def visibility(rings: Rings, edges: EdgeMap) -> Floats:
     return np.where((inside > PLAIN_STEP) & (np.abs(outside - inside) < PLAIN_STEP), GUESS, 1)
 
 
-def roofed_walls(footprints: Sequence[Shape], evidence: Sequence[Evidence]) -> list[list[complex]]:
+def roofed_walls(footprints: Sequence[Shape], evidence: Sequence[Evidence]) -> list[list[tuple[float, float]]]:
     """For each footprint, the middles of those walls beyond which the heights show an upper floor's roof."""
-    middles: list[list[complex]] = [[] for _ in footprints]
+    middles: list[list[tuple[float, float]]] = [[] for _ in footprints]
     for edges, batch in batches(footprints, evidence):
         if edges and edges.has_heights:
             walls = Walls(np.array([footprints[index] for index in batch]))
             along = walls.centre + np.linspace(-0.4, 0.4, 7)[:, None] * (walls.end - walls.start)
             lowest = edges.heights(along - 1j * walls.direction * np.linspace(0, 0.8, 5)[:, None, None]).min(0)
-            for wall in np.flatnonzero((lowest > UPPER_FLOOR).mean(0) > 0.7):
-                middles[batch[walls.owner[wall]]].append(complex(walls.centre[wall]))
+            roofed = (lowest > UPPER_FLOOR).mean(0) > 0.7
+            for owner, middle in zip(walls.owner[roofed].tolist(), walls.centre[roofed].tolist(), strict=True):
+                middles[batch[owner]].append((middle.real, middle.imag))
     return middles
 
 

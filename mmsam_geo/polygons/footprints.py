@@ -48,7 +48,7 @@ def separate(
     corners: str = "auto",
     fixed: Sequence[shapely.Geometry] = (),
     nearby: Sequence[Shape] = (),
-    roofed: Sequence[complex] = (),
+    roofed: Sequence[tuple[float, float]] = (),
 ) -> list[Shape]:
     """Footprints that share directions and party walls, with the same vertices on both sides and no overlap.
 
@@ -62,7 +62,7 @@ def separate(
         corners: "free" leaves each building its own direction, and "square" lets no party wall skew a corner.
         fixed: Outlines that already exist. The shapes meet them, and they stay as they are.
         nearby: Other shapes within `STREET`, which only have a say in directions.
-        roofed: The middles, as x + yj, of the walls beyond which a roof goes on. They meet walls up to 5 pixels away.
+        roofed: The middles, as x, y, of the walls beyond which a roof goes on. They meet walls up to 5 pixels away.
 
     Returns:
         A footprint for each shape, in the same order, or None where it was None.
@@ -78,7 +78,9 @@ def separate(
     results: list[Shape] = [None] * len(given)
     if (order < len(shapes)).any():
         context = np.array([shape for shape in nearby if shape], object)
-        footprints = _partition(given[order], ranks[order], context, np.array(roofed, complex), resolution, corners)
+        footprints = _partition(
+            given[order], ranks[order], context, np.array([complex(*xy) for xy in roofed]), resolution, corners
+        )
         for row, footprint in zip(order.tolist(), footprints, strict=True):
             results[row] = footprint
     return results[: len(shapes)]
