@@ -139,8 +139,11 @@ def _checksums(folder: Path) -> dict[str, str]:
     sums = {}
     for path in folder.iterdir():
         if path.name != _CHECKSUMS and path.is_file():
+            checksum = xxhash.xxh3_128()
             with path.open("rb") as file:
-                sums[path.name] = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+                while piece := file.read(2**23):  # Large, as each read waits its turn among Python's threads.
+                    checksum.update(piece)
+            sums[path.name] = checksum.hexdigest()
     return sums
 
 

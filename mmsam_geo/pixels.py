@@ -1,9 +1,17 @@
-"""The result of every read: values with their validity."""
+"""Pixels, tile sizes and sensor names: what every layer shares, and what is quick to import."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+TILE_SIZES = SMALL_TILE, LARGE_TILE = 448, 896
+"""Pixels. These are whole numbers of the encoder's attention windows, so none of its work goes on padding."""
+
+
+def sensor_of(source: str) -> str:
+    """The sensor that a source of this name feeds."""
+    return "height" if source in ("lidar", "dsm", "dtm") else source
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,10 @@ from mmsam_geo.inference.subgraphs import Runtime
 from mmsam_geo.jobs.watch import Watch
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
+from mmsam_geo.pixels import SMALL_TILE, TILE_SIZES
 from mmsam_geo.polygons.trace import repaired
 from mmsam_geo.prompts.columns import parse_crs
 from mmsam_geo.scene import DateLike, Scene, SourceLike
-from mmsam_geo.scene.tiles import SMALL_TILE, TILE_SIZES
 from mmsam_geo.scene.tiling import STRIDE, covering_tiles, own_square, to_pixels
 from mmsam_geo.sources.crs import to_crs, transformer
 from mmsam_geo.sources.remote import is_url

@@ -103,6 +103,20 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return _with_options(with_sources, _OPTIONS)
 
 
+def preloading(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Load the model on one core while a job's command imports its libraries on another."""
+
+    @wraps(command)
+    def with_preload(**options: Any) -> Any:
+        if not options["scheduler"]:
+            from mmsam_geo.inference.runtime import preload
+
+            preload(options["model"], options["sources"])
+        return command(**options)
+
+    return with_preload
+
+
 def geotiff_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add `output` and `overwrite`."""
     output = click.option("-o", "--output", type=Path, metavar="OUT.tif", required=True, help="The GeoTIFF to write.")

@@ -8,6 +8,7 @@ from mmsam_geo.cli.options import (
     corners_option,
     limit_options,
     model_option,
+    preloading,
     quality_option,
     source_options,
     split_option,
@@ -30,6 +31,7 @@ from mmsam_geo.cli.options import (
 @click.option("--preview", type=Path, metavar="OUT.png", help="Also draw the outlines over the first source.")
 @click.option("--overwrite", is_flag=True, help="Replace the layer `buildings`, the mask and the preview.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@preloading
 def segment(**options: Any) -> None:
     """Outline buildings and write their polygons. With no boxes or points, find them all.
 

@@ -8,6 +8,7 @@ from mmsam_geo.cli.options import (
     corners_option,
     limit_options,
     model_option,
+    preloading,
     quality_option,
     source_options,
     split_option,
@@ -27,6 +28,7 @@ from mmsam_geo.cli.options import (
 @click.option("-o", "--output", type=Path, metavar="OUT.gpkg", required=True, help="The file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace the layer `buildings`.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@preloading
 def update(footprints: str, redraw: bool, **options: Any) -> None:
     """Compare old footprints with new data, and flag what is new, changed or not found.
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from mmsam_geo.frames.colours import false_colour, normalised
 from mmsam_geo.frames.frame import Frame, Shape, fitted, fitted_boxes, to_square
-from mmsam_geo.inference.passes import Levels, decode, fuse, share_seen
+from mmsam_geo.inference.passes import decode, fuse, share_seen
 from mmsam_geo.inference.runtime import open_runtime
-from mmsam_geo.inference.subgraphs import Subgraph
+from mmsam_geo.inference.subgraphs import Levels, Subgraph
 from mmsam_geo.models.prompting import Prompt
 from mmsam_geo.models.spec import ModelSpec
 from mmsam_geo.pixels import Pixels

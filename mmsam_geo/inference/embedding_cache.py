@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from mmsam_geo.inference.predictor import Embedding, Predictor
 from mmsam_geo.inference.subgraphs import Interrupted
 from mmsam_geo.models.prompting import Prompt
-from mmsam_geo.scene.tiles import SMALL_TILE, Tile, plan_tiles
+from mmsam_geo.pixels import SMALL_TILE
+from mmsam_geo.scene.tiles import Tile, plan_tiles
 
 logger = logging.getLogger(__name__)
 KEPT = 48

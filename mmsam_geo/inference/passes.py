@@ -7,13 +7,11 @@ import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
 
-from mmsam_geo.inference.subgraphs import Runtime, Subgraph
+from mmsam_geo.inference.strips import run_on_data
+from mmsam_geo.inference.subgraphs import Levels, Runtime, Subgraph
 from mmsam_geo.models.decoding import batches
 from mmsam_geo.models.prompting import CELL, LOGIT, Label, Prompt
 from mmsam_geo.models.spec import ModelSpec
-
-Levels = list[NDArray[np.float16]]
-"""Feature maps, (1, channels, side, side), from fine to coarse. The last has one cell per 16 px."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def fuse(
     shares = np.stack([valid[sensor] for sensor in features])[None]
     recency = np.array([[sensor in newest for sensor in features]], np.float32)
     inputs: list[NDArray] = [shares, recency, *(level for levels in features.values() for level in levels)]
-    *levels, weights = runtime.run(Subgraph("fuse", tuple(features)), inputs)
+    *levels, weights = run_on_data(runtime, Subgraph("fuse", tuple(features)), inputs, shares[0].any(0))
     return levels, dict(zip(features, weights[0], strict=True))
 
 

@@ -10,22 +10,21 @@ from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
-from mmsam_geo.inference.clicks import obeying
 from mmsam_geo.inference.passes import decode, fuse, share_seen
 from mmsam_geo.inference.placing import BOX_LIKE, ShapedPrompt
 from mmsam_geo.inference.routing import route
 from mmsam_geo.inference.runtime import open_runtime, outlining_parts
-from mmsam_geo.inference.strips import encode_data
+from mmsam_geo.inference.strips import encode_data, run_on_data
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.inference.voids import across_voids
 from mmsam_geo.models.prompting import LOGIT, Prompt
 from mmsam_geo.models.spec import ModelSpec
-from mmsam_geo.pixels import Pixels
+from mmsam_geo.pixels import SMALL_TILE, Pixels
 from mmsam_geo.polygons.edges import EdgeMap
 from mmsam_geo.polygons.trace import main_parts, offset, trace
 from mmsam_geo.scene import Scene
 from mmsam_geo.scene.grid import FINEST
-from mmsam_geo.scene.tiles import SMALL_TILE, Tile, plan_tiles
+from mmsam_geo.scene.tiles import Tile, plan_tiles
 
 MAX_REACH = 1000
 """Pixels. A clicked building is followed no farther from its clicks."""
@@ -126,9 +125,8 @@ class Predictor:
 
     def subgraphs(self, tile_sizes: Collection[int], detecting: bool) -> list[Subgraph]:
         """What the runtime will be asked to run on tiles of these sizes."""
-        parts = outlining_parts(
-            list(self.encoders.values()), {*tile_sizes, SMALL_TILE}
-        )  # A large tile may need small ones.
+        sizes = {*tile_sizes, SMALL_TILE}  # A large tile may need small ones.
+        parts = outlining_parts(list(self.encoders.values()), sizes)
         return [*parts, Subgraph("detect")] if detecting or set(self.sensors) & set(self.spec.finds) else parts
 
     def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
@@ -182,6 +180,8 @@ class Predictor:
             else:
                 values, trust = across_voids(found.masks[best], void, found.to_pixels, local[index].box)
                 if len(clicks := local[index].clicks):
+                    from mmsam_geo.inference.clicks import obeying  # which imports much of SciPy
+
                     values = obeying(values, np.column_stack([*(~found.to_pixels @ clicks.T[:2]), clicks[:, 2]]))
                 logits = Logits(values, placement @ found.to_pixels, embedding.edges)
                 score = trust * float(found.scores[best])
@@ -199,7 +199,7 @@ class Predictor:
         return pixels.values if mixing is None else np.tensordot(mixing, pixels.values, 1)
 
     def _detected(self, levels: list[NDArray[np.float16]], seen: NDArray[np.bool_]) -> NDArray[np.float32]:
-        [logits] = self.runtime.run(Subgraph("detect"), levels)
+        [logits] = run_on_data(self.runtime, Subgraph("detect"), levels, seen)
         return np.where(seen, logits[0], np.float32(UNSEEN_LOGIT))
 
     def _with_turned_box(self, prompt: Prompt) -> Prompt:

@@ -4,7 +4,9 @@ import logging
 import os
 import runpy
 import shutil
+import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,16 +14,16 @@ from pathlib import Path
 from mmsam_geo.extras import is_installed, pip_line, require
 from mmsam_geo.inference.disk_cache import with_embedding_cache
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
-from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.models.spec import ModelSpec, find_model
+from mmsam_geo.pixels import TILE_SIZES, sensor_of
 
 logger = logging.getLogger(__name__)
 
 
 def open_runtime(spec: ModelSpec) -> Runtime:
     """torch on a GPU, else compiled graphs. torch takes seconds to import, so it is asked only if a GPU is likely."""
-    asked = os.environ.get("MMSAM_GEO_DEVICE")
-    if asked != "cpu" and (asked or _cuda_is_likely()):
-        require("gpu", f"MMSAM_GEO_DEVICE={asked}")
+    if _may_use_gpu():
+        require("gpu", f"MMSAM_GEO_DEVICE={os.environ.get('MMSAM_GEO_DEVICE')}")
         from mmsam_geo.models.devices import pick_device
 
         if (device := pick_device()).type != "cpu":
@@ -32,6 +34,32 @@ def open_runtime(spec: ModelSpec) -> Runtime:
     from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 
     return with_embedding_cache(OpenVinoRuntime(spec))  # a GPU encodes a tile about as fast as a disk stores it
+
+
+def preload(model: str | None, sources: Iterable[str]) -> threading.Thread | None:
+    """Start to load the graphs that a job on these sources is likely to run, while the caller imports the rest.
+
+    It compiles and downloads nothing. Any trouble is left for the job to meet and report.
+    """
+    if _may_use_gpu():
+        return None
+    from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
+
+    def load() -> None:
+        with suppress(Exception):
+            runtime = OpenVinoRuntime(spec := find_model(model))
+            given = set(map(sensor_of, sources))
+            for part in outlining_parts([sensor for sensor in spec.sensors if sensor in given], TILE_SIZES):
+                if threading.main_thread().is_alive() and runtime.is_compiled(part):
+                    runtime.load(part)
+
+    (thread := threading.Thread(target=load, name="mmsam_geo preload")).start()
+    return thread
+
+
+def _may_use_gpu() -> bool:
+    asked = os.environ.get("MMSAM_GEO_DEVICE")
+    return asked != "cpu" if asked else _cuda_is_likely()
 
 
 def _cuda_is_likely() -> bool:

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
+
+Levels = list[NDArray[np.float16]]
+"""Feature maps, (1, channels, side, side), from fine to coarse. The last has one cell per 16 px."""
 
 
 @dataclass(frozen=True)

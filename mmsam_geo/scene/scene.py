@@ -13,7 +13,7 @@ from odc.geo.geobox import GeoBox
 
 from mmsam_geo.errors import InputError
 from mmsam_geo.extras import require
-from mmsam_geo.pixels import Pixels
+from mmsam_geo.pixels import Pixels, sensor_of
 from mmsam_geo.scene.dates import Date, DateLike, newest_sensors, parse_date
 from mmsam_geo.scene.grid import plan_grid
 from mmsam_geo.scene.normalise import normaliser
@@ -179,7 +179,7 @@ class Scene:
 
     def _sensor_named(self, name: str, option: str) -> str:
         """A source may be named as it was given, such as `lidar`, or by its sensor, `height`."""
-        sensor = "height" if name in ("lidar", "dsm", "dtm") else name
+        sensor = sensor_of(name)
         if sensor not in self.sources:
             raise InputError(f"{option} names {name}, which is not a source. Name one of: {', '.join(self.sources)}.")
         return sensor

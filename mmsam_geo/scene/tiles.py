@@ -15,15 +15,15 @@ import numpy as np
 from affine import Affine
 from numpy.typing import ArrayLike, NDArray
 
+from mmsam_geo.pixels import LARGE_TILE, SMALL_TILE
+
 if TYPE_CHECKING:
     from odc.geo.geobox import GeoBox
 
 CONTEXT = 16  # tile pixels kept round every box
 CELL = 32  # the encoder's coarsest stride
-TILE_SIZES = SMALL_TILE, LARGE_TILE = 448, 896
-"""Pixels. These are whole numbers of the encoder's attention windows, so none of its work goes on padding."""
 LARGE, SMALL = LARGE_TILE // CELL, SMALL_TILE // CELL
-COST = {LARGE: 5, SMALL: 1}  # the time to encode a tile, in small tiles
+COST = {LARGE: 4.4, SMALL: 1}  # the time to encode a tile, in small tiles
 SEARCH_BUDGET = 40_000  # boxes times sweep directions: small jobs try all eight, large ones a single one
 ROW = 2**44 + 1  # a bucket's key is its row times this, plus its column; no row has so many columns
 

@@ -7,7 +7,8 @@ import shapely
 from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
-from mmsam_geo.scene.tiles import LARGE_TILE, Tile
+from mmsam_geo.pixels import LARGE_TILE
+from mmsam_geo.scene.tiles import Tile
 
 MARGIN = 64
 STRIDE = LARGE_TILE - 2 * MARGIN

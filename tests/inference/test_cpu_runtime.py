@@ -19,6 +19,7 @@ from mmsam_geo.inference.cpu import templates
 from mmsam_geo.inference.cpu.precision import VARIABLE, pick_precision
 from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime
 from mmsam_geo.inference.graphs import run_subgraph
+from mmsam_geo.inference.runtime import preload
 from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import NORMALISATIONS, TUNINGS, WEIGHTS, AdapterSpec, ModelSpec, find_model
@@ -209,3 +210,39 @@ def test_the_precision_can_be_limited(asked, monkeypatch):
     with pytest.raises(InputError, match=VARIABLE) if asked == "fast" else nullcontext():
         precision = pick_precision()
         assert precision.int8 <= (asked == "int8") and precision.bfloat16 <= (asked == "bfloat16")
+
+
+def test_a_later_job_finds_the_graphs_loaded(float32):
+    first, second = (OpenVinoRuntime(find_model(None)).load(Subgraph("detect")) for _ in range(2))
+    assert first is second
+
+
+FORK = """
+import multiprocessing, numpy as np
+from mmsam_geo.inference.cpu.runtime import OpenVinoRuntime, Subgraph
+from mmsam_geo.models.spec import find_model
+def detect():
+    levels = [np.ones((1, channels, side, side), np.float16) for channels, side in ((32, 16), (64, 8), (256, 4))]
+    return OpenVinoRuntime(find_model(None)).run(Subgraph("detect"), levels)[0]
+before = detect()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert (pool.apply_async(detect).get(60) == before).all()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="multiprocessing forks by default only on Linux")
+def test_a_process_forked_after_a_job_can_run_its_own():
+    subprocess.run([sys.executable, "-c", FORK], check=True)
+
+
+@pytest.mark.slow
+def test_preloading_loads_what_is_compiled_and_compiles_nothing(float32, monkeypatch, tmp_path):
+    monkeypatch.setenv("MMSAM_GEO_DEVICE", "cpu")
+    runtime, gate = OpenVinoRuntime(find_model(None)), Subgraph("fuse", ("rgb", "height"))
+    runtime.prepare([gate])
+    for model in (None, "no such model"):
+        preload(model, ["lidar", "rgb"]).join()
+    assert len(list(tmp_path.glob("graphs/*/graph.blob"))) == 1
+    monkeypatch.setattr(OpenVinoRuntime, "_import", None)
+    assert runtime.load(gate).outputs

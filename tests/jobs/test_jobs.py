@@ -31,7 +31,7 @@ from mmsam_geo.jobs.plan import Plan, plan_job
 from mmsam_geo.jobs.request import Request
 from mmsam_geo.jobs.targets import workspace
 from mmsam_geo.models.spec import find_model
-from mmsam_geo.scene.tiles import SMALL_TILE
+from mmsam_geo.pixels import SMALL_TILE
 from mmsam_geo.sources.raster_file import RasterFile
 from mmsam_geo.sources.sensors import input_files
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xxhash
-from openvino import opset13 as ops
 from openvino.passes import ConstantFolding, Manager
 
 from mmsam_geo.cache import digest
 from mmsam_geo.errors import InputError
 from mmsam_geo.extras import require
-from mmsam_geo.inference.cpu import int8, templates
+from mmsam_geo.inference.cpu import int8, rewrites, templates
 from mmsam_geo.inference.cpu.precision import Precision
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.pixels import LARGE_TILE
 
 if TYPE_CHECKING:
     from mmsam_geo.models.network import Network
@@ -53,16 +53,18 @@ class Compiler:
         return model
 
     def _sized_encoder(self, part: Subgraph) -> Any:
-        bands = templates.bands_of(self._spec, part)
+        bands, adapter = templates.bands_of(self._spec, part), self._spec.adapters.get(part.sensors[0])
         if part.sensors not in self._encoders:
             free = _folded(templates.build(self._spec, part))  # which merges LoRA into the weights
-            adapter = self._spec.adapters.get(part.sensors[0])
             side = 2 * WINDOW if adapter and adapter.half_resolution else WINDOW
             ranges = int8.calibrate(_sized(free, bands, side)) if self._precision.int8 else []
             self._encoders[part.sensors] = free, ranges
         free, ranges = self._encoders[part.sensors]
         model = _sized(free, bands, part.size)
-        _keep_channels_last(model)
+        rewrites.keep_channels_last(model)
+        # Adapters learn mostly on crops the size of a small tile. Stock SAM, and frames, keep all their context.
+        if adapter and part.size == LARGE_TILE:
+            rewrites.attend_nearby(model)
         if ranges:
             int8.quantize(model, ranges, self._precision.vnni)
         return model
@@ -88,25 +90,6 @@ def _sized(model: Any, bands: int, side: int) -> Any:
     model = model.clone()
     model.reshape([1, bands, side, side])
     return _folded(model)
-
-
-def _keep_channels_last(model: Any) -> None:
-    """Spare SAM 2's tokens, (batch, height, width, channels), the changes of layout that take a tenth of its time."""
-    nodes = model.get_ordered_ops()
-    # After a transposition in four dimensions, OpenVINO would carry the patch embedding's layout through the blocks.
-    first = next(node for node in nodes if node.get_type_name() == "Transpose")
-    batch, height, width, channels = first.output(0).shape
-    tokens = ops.transpose(ops.reshape(first.input_value(0), [batch, channels, -1], False), [0, 2, 1])
-    first.output(0).replace(ops.reshape(tokens, [batch, height, width, channels], False).output(0))
-    # Each 2 x 2 pooling lies between two transpositions. The maximum of its rows, then of its columns, needs neither.
-    for pooling in (node for node in nodes if node.get_type_name() == "MaxPool"):
-        tokens = pooling.input_value(0).get_node().input_value(0)
-        [pooled] = (target.get_node().output(0) for target in pooling.output(0).get_target_inputs())
-        batch, height, width, channels = pooled.shape
-        pairs = ops.reshape(tokens, [batch * height, 2, width, 2 * channels], False)
-        for axis in (1, 3):
-            pairs = ops.maximum(*ops.split(pairs, axis, 2).outputs())
-        pooled.replace(ops.reshape(pairs, [batch, height, width, channels], False).output(0))
 
 
 def _folded(model: Any) -> Any:

@@ -1,13 +1,14 @@
 """Subgraphs compiled for this processor, kept in the cache, and run from any thread."""
 
 import mmap
+import os
 import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import openvino
 from numpy.typing import NDArray
 
-from mmsam_geo.cache import CacheEntry, digest
+from mmsam_geo.cache import CacheEntry, cache_root, digest
 from mmsam_geo.inference.cpu.compiler import Compiler, definition
 from mmsam_geo.inference.cpu.precision import pick_precision
 from mmsam_geo.inference.cpu.templates import is_shipped
@@ -27,6 +28,16 @@ MAX_BATCHED_WINDOW = 64
 """Logits a side. Larger windows are decoded no faster in a batch, and OpenVINO keeps the memory of its largest run."""
 
 
+@lru_cache(maxsize=1)
+def _loaded_graphs(*key: object) -> tuple[dict[Subgraph, Any], dict[Subgraph, threading.Lock]]:
+    """The graphs of the model used last, and a lock for each. They outlive a job, as loading takes about a second."""
+    return {}, {}
+
+
+if hasattr(os, "register_at_fork"):  # A forked process would wait for ever on the graphs' threads, which it lacks.
+    os.register_at_fork(before=_loaded_graphs.cache_clear)
+
+
 class OpenVinoRuntime:
     tiles_in_hand = 2
     decoded_together: int | None = 4
@@ -36,9 +47,8 @@ class OpenVinoRuntime:
         self._compiler = partial(Compiler, spec, weights, self._precision)
         processor = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self.fingerprint = digest(weights, definition(spec), openvino.get_version(), processor, self._precision)
-        self._compiled: dict[Subgraph, Any] = {}
+        self._compiled, self._loading = _loaded_graphs(self.fingerprint, cache_root())
         self._running: dict[int, Any] = {}
-        self._loading = threading.Lock()
 
     def prepare(self, parts: Iterable[Subgraph]) -> None:
         """Compiling uses one core, so two encoders are compiled at a time. Tracing with torch takes its turn."""
@@ -56,11 +66,13 @@ class OpenVinoRuntime:
             list(pool.map(compile_all, groups.values()))
 
     def load(self, part: Subgraph) -> Any:
-        if part not in self._compiled:
-            with self._loading:
-                if part not in self._compiled:
-                    self._compiled[part] = self._import(part)
+        with self._loading.setdefault(part, threading.Lock()):
+            if part not in self._compiled:
+                self._compiled[part] = self._import(part)
         return self._compiled[part][0]
+
+    def is_compiled(self, part: Subgraph) -> bool:
+        return self._cached(part, self._compiler()).exists
 
     def run(self, part: Subgraph, inputs: Sequence[NDArray]) -> list[NDArray]:
         if part.kind == "decode" and len(inputs[0]) > 1 and inputs[-1].shape[-1] > MAX_BATCHED_WINDOW:
