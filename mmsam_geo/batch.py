@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import geopandas as gpd
 
 from mmsam_geo.inference.buildings import MIN_AREA, Limits
-from mmsam_geo.jobs.request import PathLike, Request
+from mmsam_geo.jobs.request import PathLike, Request, SceneOptions
 from mmsam_geo.jobs.run import IncompleteError, collect_rows
 from mmsam_geo.prompts import LayerLike
 from mmsam_geo.scene import DateLike, SourceLike
@@ -97,14 +97,6 @@ def segment_tiles(
         preview=preview,
         scheduler=scheduler,
         overwrite=overwrite,
-        scene_options={
-            "crs": crs,
-            "resolution": resolution,
-            "bands": bands,
-            "units": units,
-            "dates": dates,
-            "align": align,
-            "align_to": align_to,
-        },
+        scene_options=SceneOptions(crs, resolution, bands, units, dates, align, align_to)._asdict(),
     )
     return collect_rows(request)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -23,6 +24,7 @@ from mmsam_geo.inference.placing import place, with_shape
 from mmsam_geo.inference.predictor import Prediction, Predictor
 from mmsam_geo.inference.shaping import Shaper, Shaping
 from mmsam_geo.inference.subgraphs import Runtime
+from mmsam_geo.jobs.request import SceneOptions
 from mmsam_geo.jobs.watch import Watch
 from mmsam_geo.models.prompting import CELL
 from mmsam_geo.models.spec import find_model
@@ -91,21 +93,12 @@ class Segmenter:
     ) -> None:
         self._spec, self._quality, self._sources = find_model(model), quality, sources
         self._limits, self._shaping = Limits(min_area, min_height, min_score), Shaping(raw_outlines, corners)
-        self._open_scene = partial(
-            Scene.open,
-            crs=crs,
-            resolution=resolution,
-            bands=bands,
-            units=units,
-            dates=dates,
-            align=align,
-            align_to=align_to,
-            extent=extent,
-        )
+        options = SceneOptions(crs, resolution, bands, units, dates, align, align_to)
+        self._open_scene = partial(Scene.open, **options._asdict(), extent=extent)
         self._open(None)
         self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(self._spec.finds)))
-        for part in self._predictor.subgraphs([SMALL_TILE], detecting=False):
-            self._predictor.runtime.load(part)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(self._predictor.runtime.load, self._predictor.subgraphs([SMALL_TILE], detecting=False)))
 
     def segment(
         self,

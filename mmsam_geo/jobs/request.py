@@ -1,16 +1,28 @@
 """What a job is asked to do."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmsam_geo.inference.buildings import Limits
 from mmsam_geo.inference.shaping import Shaping
 from mmsam_geo.prompts import LayerLike
-from mmsam_geo.scene import SourceLike
+from mmsam_geo.scene import DateLike, SourceLike
 
 PathLike = str | os.PathLike[str]
+
+
+class SceneOptions(NamedTuple):
+    """The keywords that a job's function hands on to `Scene.open`."""
+
+    crs: object
+    resolution: float | None
+    bands: Mapping[str, Sequence[int]] | None
+    units: Mapping[str, str] | None
+    dates: Mapping[str, DateLike] | None
+    align: bool
+    align_to: str | None
 
 
 @dataclass(frozen=True)

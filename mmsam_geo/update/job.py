@@ -12,7 +12,7 @@ import pandas as pd
 
 from mmsam_geo.inference.buildings import Limits
 from mmsam_geo.jobs.journal import open_journal
-from mmsam_geo.jobs.request import PathLike, Request
+from mmsam_geo.jobs.request import PathLike, Request, SceneOptions
 from mmsam_geo.jobs.run import IncompleteError, open_job
 from mmsam_geo.jobs.table import listed
 from mmsam_geo.outputs.vectors import draft_rows
@@ -101,15 +101,7 @@ def update_footprints(
         split_by=split_by,
         scheduler=scheduler,
         overwrite=overwrite,
-        scene_options={
-            "crs": crs,
-            "resolution": resolution,
-            "bands": bands,
-            "dates": dates,
-            "units": units,
-            "align": align,
-            "align_to": align_to,
-        },
+        scene_options=SceneOptions(crs, resolution, bands, units, dates, align, align_to)._asdict(),
     )
     frames: list[gpd.GeoDataFrame] = []
     try:
