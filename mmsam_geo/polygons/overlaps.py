@@ -10,9 +10,9 @@ from mmsam_geo.polygons.walls import Indices, Shapes, as_pairs, as_points
 
 SAME_BUILDING = 0.8
 """From this IoU, two shapes are one building prompted twice. Cutting either would leave only a rim."""
-DEEP = 0.35
+DEEP = 0.25
 """An overlap of this share of the smaller shape is divided. A lesser one goes to one side whole."""
-NESTED = 0.7
+NESTED = 0.8
 """A shape with this share of its area inside a larger one is cut out of that one."""
 MIN_WIDTH = 0.6
 """In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
