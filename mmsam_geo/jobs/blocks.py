@@ -110,7 +110,10 @@ class Worker:
         result = Result(block.number)
         with tolerating() as damage:
             try:
-                result = self.task(self.shaper, self.predictor.encode(block.tile), block)
+                embedding = self.predictor.encode(block.tile)
+                _release_freed_memory()
+                result = self.task(self.shaper, embedding, block)
+                del embedding
             except Unreadable as error:  # of a kind that cannot be read around, such as a point cloud
                 damage.append(Damage(error.file, str(error), block.tile.window(self.predictor.grid).extent))
         _release_freed_memory()

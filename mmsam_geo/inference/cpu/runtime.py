@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import openvino
@@ -28,8 +28,16 @@ MAX_BATCHED_WINDOW = 64
 """Logits a side. Larger windows are decoded no faster in a batch, and OpenVINO keeps the memory of its largest run."""
 
 
+class _Loaded(NamedTuple):
+    """A compiled graph, and the file that holds its weights, mapped and as OpenVINO's tensor."""
+
+    graph: Any
+    content: mmap.mmap
+    blob: Any
+
+
 @lru_cache(maxsize=1)
-def _loaded_graphs(*key: object) -> tuple[dict[Subgraph, Any], dict[Subgraph, threading.Lock]]:
+def _loaded_graphs(*key: object) -> tuple[dict[Subgraph, _Loaded], dict[Subgraph, threading.Lock]]:
     """The graphs of the model used last, and a lock for each. They outlive a job, as loading takes about a second."""
     return {}, {}
 
@@ -69,7 +77,7 @@ class OpenVinoRuntime:
         with self._loading.setdefault(part, threading.Lock()):
             if part not in self._compiled:
                 self._compiled[part] = self._import(part)
-        return self._compiled[part][0]
+        return self._compiled[part].graph
 
     def is_compiled(self, part: Subgraph) -> bool:
         return self._cached(part, self._compiler()).exists
@@ -85,6 +93,7 @@ class OpenVinoRuntime:
         try:
             return list(request.infer(list(inputs), share_inputs=True).to_tuple())
         finally:
+            _unmap_pages(self._compiled[part].content)
             # A cancelled request may raise, or may return half-written outputs.
             if self._running.pop(threading.get_ident(), None) is None:
                 raise Interrupted
@@ -103,7 +112,7 @@ class OpenVinoRuntime:
 
         return CacheEntry("graphs", digest(self.fingerprint, part), build, MAX_BYTES)
 
-    def _import(self, part: Subgraph) -> tuple[Any, Any]:
+    def _import(self, part: Subgraph) -> _Loaded:
         entry, load = self._cached(part, self._compiler()), partial(self._mapped, part)
         # OpenVINO refuses a graph that was made for other instructions, as on a shared disk. It is made again.
         with suppress(RuntimeError):
@@ -111,18 +120,22 @@ class OpenVinoRuntime:
         entry.read(shutil.rmtree)
         return entry.read(load)
 
-    def _mapped(self, part: Subgraph, folder: Path) -> tuple[Any, Any]:
-        """The compiled graph, and the memory that holds its weights."""
+    def _mapped(self, part: Subgraph, folder: Path) -> _Loaded:
         with (folder / BLOB).open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         blob = openvino.Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
         compiled = self._core.import_model(blob, "CPU", self._settings(part))
-        if hasattr(mmap, "MADV_DONTNEED"):  # OpenVINO has made its own copy of most weights.
-            content.madvise(mmap.MADV_DONTNEED)
-        return compiled, blob
+        _unmap_pages(content)
+        return _Loaded(compiled, content, blob)
 
     def _settings(self, part: Subgraph) -> dict[str, Any]:
         # The decoder is small, and its positional encoding needs float32. Pinning would make two processes share cores.
         precision = "bf16" if self._precision.bfloat16 and part.kind != "decode" else "f32"
         threads = {"INFERENCE_NUM_THREADS": 1} if part.kind == "decode" else {}
         return {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, **threads}
+
+
+def _unmap_pages(content: mmap.mmap) -> None:
+    """OpenVINO has its own copy of most weights, and a run maps the few that it reads again in about a millisecond."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        content.madvise(mmap.MADV_DONTNEED)
