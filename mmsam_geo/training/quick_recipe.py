@@ -64,8 +64,8 @@ def prepare(network: Network, data: TrainingData, settings: Settings) -> list[st
 
 
 def phases(network: Network, data: TrainingData, taught: Sequence[str], settings: Settings) -> list[Phase]:
-    def phase(name: str, rates: Rates, share: float, fusing: bool = True) -> Phase:
-        losses = partial(objective.losses, CropDataset(network, data, taught, settings, fusing))
+    def phase(name: str, rates: Rates, share: float, shown: TrainingData = data, fusing: bool = True) -> Phase:
+        losses = partial(objective.losses, CropDataset(network, shown, taught, settings, fusing))
         rates = _scaled([rate for rate in rates if rate[0]], settings.batch**0.25)
         decay = WEIGHT_DECAY if data.general else 0.0
         return Phase(name, rates, losses, share, warm_up=0.04, clip=1.0, weight_decay=decay)
@@ -75,10 +75,13 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
     fuses = len(data.false_colour) > 1 and "gates" not in data.frozen
     gates = [(list(network.gates.parameters()), GATE_RATE)] if fuses else []
     if not data.has_masks:
-        # Beside a tuned decoder, a new adapter mostly starts as a trained one, which large steps would undo.
-        adapters = _scaled(adapters, 0.25 if network.spec.tuned_decoder else 1.0)
-        transfer = phase("UCMT", adapters, 0.6 if gates else 1.0, fusing=False)
-        return [transfer, phase("WMMF", [*adapters, *gates], 0.4)] if gates else [transfer]
+        transfer, fusion, shown = adapters, adapters, data
+        if network.spec.tuned_decoder:
+            # The adapter starts as a trained one, whose embedding is like RGB's already. Large steps would undo that.
+            transfer, fusion = _scaled(adapters, 0.4), _scaled(adapters, 0.04)
+            shown = replace(data, false_colour={sensor: data.false_colour[sensor] for sensor in taught})
+        first = phase("UCMT", transfer, 0.7 if gates else 1.0, shown, fusing=False)
+        return [first, phase("WMMF", [*fusion, *gates], 0.3)] if gates else [first]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
     heads: Rates = []
     if not _absent(network, data) and network.decoder.refiner and "decoder" not in data.frozen:
