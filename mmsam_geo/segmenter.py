@@ -132,7 +132,7 @@ class Segmenter:
         prompt = place(self._predictor.grid, self.scene.coverage, bounds, points, "The prompt")
         found = Prediction()
         if prompt:
-            prompt = with_shape(prompt, shape and repaired(shape))
+            prompt = with_shape(self._predictor.grid, self.scene.coverage, prompt, shape and repaired(shape))
             [found] = self._predictor.predict(self._tiles.holding(prompt), [prompt], self._tiles.get)
         if not found.sensors:
             raise InputError("The prompt is outside the data. Place it on the imagery, and check its CRS.")

@@ -1,6 +1,6 @@
 """From prompts on the map to prompts on the grid, and the tiles that serve them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import shapely
@@ -57,10 +57,13 @@ def place(
     return prompt
 
 
-def with_shape(prompt: Prompt, shape: shapely.Geometry | None) -> Prompt:
+def with_shape(grid: GeoBox, coverage: shapely.Geometry, prompt: Prompt, shape: shapely.Geometry | None) -> Prompt:
     """The prompt with the valid polygon that its box came from, if that says more than the box does."""
     if shape is None or prompt.box is None or not 0 < shape.area < BOX_LIKE * shape.envelope.area:
         return prompt
+    if not coverage.contains(shape) and (seen := shape & coverage).area:
+        # The part beyond the data would draw the outline away from the part of the roof that is there.
+        shape, prompt = seen, replace(prompt, box=to_pixels(grid, np.array(seen.bounds)))
     return ShapedPrompt(**{own.name: getattr(prompt, own.name) for own in fields(prompt)}, shape=shape)
 
 
@@ -88,7 +91,7 @@ def tile_prompts(
             placed[row], extents[row] = prompt, prompt.extent
     kept = np.fromiter(placed, np.intp)
     if len(prompts.shapes):
-        placed = {row: with_shape(prompt, prompts.shapes[row]) for row, prompt in placed.items()}
+        placed = {row: with_shape(grid, coverage, prompt, prompts.shapes[row]) for row, prompt in placed.items()}
     return [(tile, {row: placed[row] for row in kept[members].tolist()}) for tile, members in plan_tiles(extents[kept])]
 
 
