@@ -13,7 +13,7 @@ from mmsam_geo.evaluation.layers import subsets
 from mmsam_geo.frames.dataset import Dataset
 from mmsam_geo.frames.frame import SIDE, UNLABELLED, Frame, Truth
 from mmsam_geo.images.masks import STOCK_MODEL, Found, Masker
-from mmsam_geo.inference.passes import Levels
+from mmsam_geo.inference.subgraphs import Levels
 from mmsam_geo.models.spec import find_model
 from mmsam_geo.progress import progress
 

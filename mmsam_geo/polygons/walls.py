@@ -27,7 +27,8 @@ MIN_CURVE = 24.0
 """The least radius of a curve in a wall."""
 MIN_SWEEP = np.radians(60)
 """A flatter curve is a wall that the model bowed."""
-MAX_SKEW = np.radians(9)
+MAX_SKEW = np.radians(12)
+"""An oblique wall this close to square is only skewed, and costs less."""
 MAX_KNOTS = 192
 """Walls start and end at knots. The search is quadratic in their number."""
 MAX_STRETCHES = 16_000
