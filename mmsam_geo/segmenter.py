@@ -94,7 +94,7 @@ class Segmenter:
         self._spec, self._quality, self._sources = find_model(model), quality, sources
         self._limits, self._shaping = Limits(min_area, min_height, min_score), Shaping(raw_outlines, corners)
         options = SceneOptions(crs, resolution, bands, units, dates, align, align_to)
-        self._open_scene = partial(Scene.open, **options._asdict(), extent=extent)
+        self._open_scene = partial(Scene.open, sources, **options._asdict(), extent=extent)
         self._open(None)
         self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(self._spec.finds)))
         with ThreadPoolExecutor(2) as pool:
@@ -216,7 +216,7 @@ class Segmenter:
 
     def _open(self, runtime: Runtime | None) -> None:
         watch = Watch(name for names in input_files(self._sources).values() for name in names if not is_url(name))
-        self.scene = self._open_scene(self._sources)
+        self.scene = self._open_scene()
         self._predictor = Predictor(self.scene, self._spec, self._quality, runtime)
         self._shaper, self._tiles = Shaper(self._predictor, self._shaping), EmbeddingCache(self._predictor)
         self._watch = watch

@@ -132,7 +132,8 @@ def _draft(
             # Measurements are noisy, so a higher level of compression gains little on them.
             packing = {"level": 1, "predictor": "yes"} if dtype == "float32" else {}
             layout = {"blocksize": TILE, "bigtiff": "if_safer", "sparse_ok": True, "overviews": "force_use_existing"}
-            rasterio.shutil.copy(_stack(levels), draft, driver="COG", compress="deflate", **packing, **layout)
+            packing |= {"compress": "deflate", "num_threads": 2}
+            rasterio.shutil.copy(_stack(levels), draft, driver="COG", **packing, **layout)
             with rasterio.open(draft) as file:  # GDAL only logs a write that fails as the file is closed
                 if any(_filled(file.read(file.count, window=window)) != count for window, count in written.items()):
                     raise OSError("some blocks were not stored")

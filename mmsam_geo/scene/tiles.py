@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 CONTEXT = 16  # tile pixels kept round every box
 CELL = 32  # the encoder's coarsest stride
 LARGE, SMALL = LARGE_TILE // CELL, SMALL_TILE // CELL
-COST = {LARGE: 4.4, SMALL: 1}  # the time to encode a tile, in small tiles
+COST = {LARGE: 5, SMALL: 1}  # the time to encode a tile, in small tiles
 SEARCH_BUDGET = 40_000  # boxes times sweep directions: small jobs try all eight, large ones a single one
 ROW = 2**44 + 1  # a bucket's key is its row times this, plus its column; no row has so many columns
 
@@ -109,6 +109,8 @@ def _centred_tiles(groups: list[_Group], boxes: NDArray, starts: NDArray, scale:
 
 def _cheapest_cover(extents: list[Extent]) -> list[_Group]:
     """A greedy sweep is only as good as its direction suits the town, so try several."""
+    if len(extents) == 1:
+        return _cover(extents, False, False, False)
     directions = list(product((False, True), repeat=3))[: max(1, SEARCH_BUDGET // len(extents))]
     covers = (_cover(extents, *direction) for direction in directions)
     return min(covers, key=lambda groups: (sum(COST[group.span] for group in groups), len(groups)))

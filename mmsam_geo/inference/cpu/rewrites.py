@@ -33,12 +33,10 @@ def keep_channels_last(model: Any) -> None:
 
 
 def attend_nearby(model: Any) -> None:
-    """Limit global attention to each window's neighbourhood, so that its cost grows only as the area does."""
-    for node in model.get_ordered_ops():
-        if node.get_type_name() == "ScaledDotProductAttention":
-            batch, _, cells, _ = node.output(0).shape
-            if batch == 1 and math.isqrt(cells) > NEIGHBOURHOOD_CELLS:
-                node.output(0).replace(_nearby_attention(*node.input_values()[:3]).output(0))
+    """Limit global attention to each window's neighbourhood, but in the last such block, which a search needs whole."""
+    blocks = [node for node in model.get_ordered_ops() if node.get_type_name() == "ScaledDotProductAttention"]
+    for node in [node for node in blocks if node.output(0).shape[2] > NEIGHBOURHOOD_CELLS**2][:-1]:
+        node.output(0).replace(_nearby_attention(*node.input_values()[:3]).output(0))
 
 
 def _nearby_attention(query: Any, key: Any, value: Any) -> Any:
