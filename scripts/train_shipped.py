@@ -36,7 +36,9 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     torch.manual_seed(settings.seed)
     network = _with_every_part(Network(spec), colours)
     checkpoints = Checkpoints(arguments.work, digest(spec.fingerprint(), settings, trainer.fingerprint(data)))
+    start = network.snapshot()
     _, steps = trainer.fit(network.to(pick_device()), data, settings, checkpoints, settings.seconds, arguments.rate)
+    network.restore({name: end.lerp(start.get(name, end), arguments.keep) for name, end in network.snapshot().items()})
     output.mkdir(parents=True, exist_ok=True)
     record = {
         "from": spec.name,
@@ -44,6 +46,7 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
         "without": arguments.without,
         "frozen": arguments.frozen,
         "rate": arguments.rate,
+        "keep": arguments.keep,
         **asdict(settings),
     }
     network.save(output, record | {"steps": sum(steps.values())})
@@ -93,6 +96,7 @@ def main() -> None:
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
     parser.add_argument("--frozen", nargs="+", default=[], metavar="PART", help="sensors, gates or decoder to keep")
     parser.add_argument("--rate", type=float, default=1.0, help="scales the learning rates")
+    parser.add_argument("--keep", type=float, default=0.0, help="the share of the starting weights in the result")
     parser.add_argument("--into", type=Path, help=f"write {MANIFEST} and {WEIGHTS} here, not into the package")
     parser.add_argument("--work", type=Path, default=Path("build/training"), help="for samples and checkpoints")
     parser.add_argument("--minutes", type=float)

@@ -99,8 +99,8 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
     if newer := _newer_heights(predictor, embedding):
         # The gate leans on the photo for edges, so it can lose a building that is newer than the photo.
         built = np.where((embedding.evidence["rgb"][0] < OPEN_GROUND) & ~outlined(), embedding.evidence["height"], -9)
-        known = {"valid": embedding.valid, "evidence": embedding.evidence}
-        outline(propose(built, metres), lambda: replace(newer.encode(tile), **known))
+        valid, evidence = embedding.valid, embedding.evidence
+        outline(propose(built, metres), lambda: replace(newer.encode(tile), valid=valid, evidence=evidence))
     return found
 
 
