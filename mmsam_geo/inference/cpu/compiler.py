@@ -15,7 +15,6 @@ from mmsam_geo.inference.cpu import int8, rewrites, templates
 from mmsam_geo.inference.cpu.precision import Precision
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import ModelSpec
-from mmsam_geo.pixels import LARGE_TILE
 
 if TYPE_CHECKING:
     from mmsam_geo.models.network import Network
@@ -62,9 +61,6 @@ class Compiler:
         free, ranges = self._encoders[part.sensors]
         model = _sized(free, bands, part.size)
         rewrites.keep_channels_last(model)
-        # Adapters learn mostly on crops the size of a small tile. Stock SAM, and frames, keep all their context.
-        if adapter and part.size == LARGE_TILE:
-            rewrites.attend_nearby(model)
         if ranges:
             int8.quantize(model, ranges, self._precision.vnni)
         return model
