@@ -31,12 +31,13 @@ graphs: .venv/installed
 wine: .venv/installed
 	$(PYTHON) -m pytest .ci/test_wine.py
 
-# Needs the real scenes: see docs/model.md. The first run trains everything, and the second the detector alone.
+# Needs the real scenes: see docs/model.md. Each run continues from the one before it.
 TRAIN = $(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)"
 WEIGHTS ?= --start buildings --batch 48 --steps 2939
 weights: .venv/installed
 	$(TRAIN) buildings $(WEIGHTS) --into build/first
-	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 493
+	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 493 --into build/second
+	$(TRAIN) buildings --start build/second --rate 0.2 --batch 4 --steps 900 --seed 1 --keep 0.5
 
 $(PYTHON):
 	$(BASE_PYTHON) -m venv .venv
