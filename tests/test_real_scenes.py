@@ -27,8 +27,8 @@ def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
         ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 81),
         ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 82.3),
         ("atlanta", {"rgb": "rgb"}, "loose_boxes.gpkg", 77.2),
-        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 81.2),
-        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 81.7),
+        ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 83.4),
+        ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 83.4),
     ],
 )
 def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
@@ -37,7 +37,7 @@ def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
 
 def test_the_default_model_finds_buildings_in_a_point_cloud(data):
     found = score(data, "dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, None, crs="EPSG:2154")
-    assert found.pooled_iou > 78 and found.object_f1 > 65
+    assert found.pooled_iou > 79 and found.object_f1 > 70
 
 
 def test_the_default_model_finds_houses_under_trees_in_a_satellite_photo(data):
