@@ -75,13 +75,13 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
     fuses = len(data.false_colour) > 1 and "gates" not in data.frozen
     gates = [(list(network.gates.parameters()), GATE_RATE)] if fuses else []
     if not data.has_masks:
-        transfer, fusion, shown = adapters, adapters, data
+        transfer, fusion, shown, share = adapters, adapters, data, 0.3
         if network.spec.tuned_decoder:
             # The adapter starts as a trained one, whose embedding is like RGB's already. Large steps would undo that.
-            transfer, fusion = _scaled(adapters, 0.4), _scaled(adapters, 0.04)
+            transfer, fusion, share = _scaled(adapters, 0.4), _scaled(adapters, 0.04), 0.7
             shown = replace(data, false_colour={sensor: data.false_colour[sensor] for sensor in taught})
-        first = phase("UCMT", transfer, 0.7 if gates else 1.0, shown, fusing=False)
-        return [first, phase("WMMF", [*fusion, *gates], 0.3)] if gates else [first]
+        first = phase("UCMT", transfer, share if gates else 1.0, shown, fusing=False)
+        return [first, phase("WMMF", [*fusion, *gates], 1 - share)] if gates else [first]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
     heads: Rates = []
     if not _absent(network, data) and network.decoder.refiner and "decoder" not in data.frozen:
