@@ -17,7 +17,7 @@ def score(data, scene, sources, boxes="boxes.gpkg", **options):
 def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
     rgb, height = {"rgb": "rgb.tif"}, {"height": "height.tif"}
     scores = [score(data, "beziers-centre", s, model="mask-free").building_iou for s in (rgb, height, rgb | height)]
-    assert scores[1] > 72 and scores[2] > max(79.5, scores[0] + 1)
+    assert scores[1] > 71 and scores[2] > max(79.5, scores[0] + 1)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def batches(prompts: Sequence[Prompt], cells: int, spec: ModelSpec, most: int | 
     """Group the prompts. With `most`, a batch has that many members or one, so that few shapes occur."""
     groups = defaultdict(list)
     for index, prompt in enumerate(prompts):
-        column, row, side = prompt.window(cells, spec.min_window)
+        column, row, side = prompt.window(cells, spec.min_window, spec.refines)
         points, labels = prompt.tokens(spec.is_sam1)
         groups[side, len(labels)].append((index, points, labels, np.array([column, row], np.float32) * CELL))
     for (side, _), group in groups.items():

@@ -80,11 +80,14 @@ class Prompt:
         table = np.array(rows, np.float32)
         return table[:, :2], table[:, 2].astype(np.int64)
 
-    def window(self, cells: int, min_side: int = 0) -> tuple[int, int, int]:
-        """Column, row and side, in cells, of the square to decode, in features that are `cells` across."""
+    def window(self, cells: int, min_side: int = 0, tight: bool = False) -> tuple[int, int, int]:
+        """Column, row and side, in cells, of the square to decode, in features that are `cells` across.
+
+        A decoder that was trained on windows does as well on a `tight` one, unless a click may enlarge the outline.
+        """
         low, high = self.extent.reshape(2, 2) / CELL
         size = float((high - low).max())
-        margin = max(2.0, size / 4) if len(self.clicks) else max(1.25, size / 8)  # A click may enlarge the outline.
+        margin = max(1.25, size / 8) if tight and not len(self.clicks) else max(2.0, size / 4)
         needed = max(size + 2 * margin, min_side)
         side = min(cells, next((side for side in WINDOW_SIDES if side >= needed), cells))
         column, row = np.clip(np.round((low + high - side) / 2), 0, cells - side).astype(int)

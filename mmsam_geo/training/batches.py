@@ -190,7 +190,7 @@ class CropDataset(Dataset[Batch]):
         for index in rng.permutation(np.flatnonzero(counts)).tolist():
             ids = views[index].ids[0]
             for target in draw_prompts(ids.numpy(), counts[index], self._tuned, rng):
-                needed = target.prompt.window(cells)[2]
+                needed = target.prompt.window(cells, tight=self._tuned)[2]
                 size = next((size for size in sizes if size >= needed), sizes[-1] if self._size < 8 else None)
                 if size:
                     groups[size].append((index, *self._window(target, ids, size, cells)))

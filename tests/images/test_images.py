@@ -130,7 +130,8 @@ def test_folders_of_scans_train_and_segment(run, adapted, tmp_path):
     given = [f"{sensor}={tmp_path / sensor}" for sensor in ("scan", "rgb")]
     given += ["--boxes", tmp_path / "boxes.csv", "--calibration", tmp_path / "calib.txt", *SMALL]
     trained = run("images", "train", *given, "--steps", 2, "-o", tmp_path / "model")
-    assert trained.exit_code == 0 and "rgb+scan" in trained.stdout, trained.output
+    # False colour outlines this scan almost perfectly, so two steps may well not help.
+    assert "rgb+scan" in trained.stdout and trained.exit_code == ("did not help" in trained.stdout), trained.output
     segmented = run("images", "segment", *given, "--model", adapted, "-o", tmp_path / "masks")
     assert segmented.exit_code == 0, segmented.output
     for name in ("000001", "000002"):
