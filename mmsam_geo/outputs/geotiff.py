@@ -148,7 +148,8 @@ def _filled(values: NDArray[Any]) -> int:
 def _create(path: Path, grid: GeoBox, count: int, dtype: str) -> DatasetWriter:
     layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "sparse_ok": True, "bigtiff": "yes"}
     values = {"count": count, "dtype": dtype, "nodata": np.nan if dtype == "float32" else None}
-    return rasterio.open(path, "w+", "GTiff", compress="zstd", zstd_level=1, **raster_profile(grid), **layout, **values)
+    packing = {} if dtype == "float32" else {"compress": "zstd", "zstd_level": 1}  # Measurements hardly shrink.
+    return rasterio.open(path, "w+", "GTiff", **raster_profile(grid), **layout, **values, **packing)
 
 
 def _halve(fine: Path, coarse: Path, grid: GeoBox, windows: set[Window]) -> set[Window]:
