@@ -96,9 +96,9 @@ class Segmenter:
         options = SceneOptions(crs, resolution, bands, units, dates, align, align_to)
         self._open_scene = partial(Scene.open, sources, **options._asdict(), extent=extent)
         self._open(None)
-        self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES, detecting=bool(self._spec.finds)))
+        self._predictor.runtime.prepare(self._predictor.subgraphs(TILE_SIZES))
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(self._predictor.runtime.load, self._predictor.subgraphs([SMALL_TILE], detecting=False)))
+            list(pool.map(self._predictor.runtime.load, self._predictor.subgraphs([SMALL_TILE])))
 
     def segment(
         self,

@@ -111,7 +111,7 @@ def preloading(command: Callable[..., Any]) -> Callable[..., Any]:
         if not options["scheduler"]:
             from mmsam_geo.inference.runtime import preload
 
-            preload(options["model"], options["sources"])
+            preload(options["model"], options["sources"], bool(options.get("boxes") or options.get("points")))
         return command(**options)
 
     return with_preload

@@ -13,7 +13,7 @@ from mmsam_geo.errors import InputError
 from mmsam_geo.inference.passes import decode, fuse, share_seen
 from mmsam_geo.inference.placing import BOX_LIKE, ShapedPrompt
 from mmsam_geo.inference.routing import route
-from mmsam_geo.inference.runtime import open_runtime, outlining_parts
+from mmsam_geo.inference.runtime import encoding_parts, open_runtime, outlining_parts
 from mmsam_geo.inference.strips import encode_data, run_on_data
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.inference.voids import across_voids
@@ -123,23 +123,27 @@ class Predictor:
             self.scene, self.spec, self.quality, self.runtime, sensors=sensors, co_registered=co_registered
         )
 
-    def subgraphs(self, tile_sizes: Collection[int], detecting: bool) -> list[Subgraph]:
+    def subgraphs(self, tile_sizes: Collection[int], prompted: bool = False) -> list[Subgraph]:
         """What the runtime will be asked to run on tiles of these sizes."""
         sizes = {*tile_sizes, SMALL_TILE}  # A large tile may need small ones.
-        parts = outlining_parts(list(self.encoders.values()), sizes)
-        return [*parts, Subgraph("detect")] if detecting or set(self.sensors) & set(self.spec.finds) else parts
+        parts = outlining_parts(self.spec, list(self.encoders.values()), sizes, prompted)
+        return [*parts, Subgraph("detect")] if set(self.sensors) & set(self.spec.finds) else parts
 
-    def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None) -> Embedding:
-        """`before_run` is called ahead of each long step, and may raise to abandon the tile."""
+    def encode(self, tile: Tile, before_run: Callable[[], None] = lambda: None, prompted: bool = False) -> Embedding:
+        """`before_run` is called ahead of each long step, and may raise to abandon the tile.
+
+        A tile that is only `prompted`, and not searched, can be encoded more cheaply.
+        """
         window = tile.window(self.grid)
         read = self.scene.read if self.co_registered else self.scene.read_unaligned
+        parts = encoding_parts(self.spec, self.encoders.values(), tile.size, prompted)
         features, valid, pictures = {}, {}, []
         for sensor, encoder in self.encoders.items():
             pixels = read(sensor, window)
             if pixels.valid.any():
                 image = self._image(sensor, pixels)
                 before_run()
-                features[sensor] = encode_data(self.runtime, encoder, image, pixels.valid)
+                features[sensor] = encode_data(self.runtime, parts[encoder], image, pixels.valid)
                 valid[sensor] = share_seen(pixels.valid)
                 if sensor in ("rgb", "height"):
                     pictures.append((pixels.values[: 3 if sensor == "rgb" else 1], pixels.valid))

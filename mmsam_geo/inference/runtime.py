@@ -5,7 +5,7 @@ import os
 import runpy
 import shutil
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ from mmsam_geo.extras import is_installed, pip_line, require
 from mmsam_geo.inference.disk_cache import with_embedding_cache
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.models.spec import ModelSpec, find_model
-from mmsam_geo.pixels import TILE_SIZES, sensor_of
+from mmsam_geo.pixels import LARGE_TILE, TILE_SIZES, sensor_of
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def open_runtime(spec: ModelSpec) -> Runtime:
     return with_embedding_cache(OpenVinoRuntime(spec))  # a GPU encodes a tile about as fast as a disk stores it
 
 
-def preload(model: str | None, sources: Iterable[str]) -> threading.Thread | None:
+def preload(model: str | None, sources: Iterable[str], prompted: bool) -> threading.Thread | None:
     """Start to load the graphs that a job on these sources is likely to run, while the caller imports the rest.
 
     It compiles and downloads nothing. Any trouble is left for the job to meet and report.
@@ -49,7 +49,7 @@ def preload(model: str | None, sources: Iterable[str]) -> threading.Thread | Non
         with suppress(Exception):
             runtime = OpenVinoRuntime(spec := find_model(model))
             given = set(map(sensor_of, sources))
-            for part in outlining_parts([sensor for sensor in spec.sensors if sensor in given], TILE_SIZES):
+            for part in outlining_parts(spec, [name for name in spec.sensors if name in given], TILE_SIZES, prompted):
                 if threading.main_thread().is_alive() and runtime.is_compiled(part):
                     runtime.load(part)
 
@@ -81,7 +81,17 @@ def _say_why_idle(cause: str) -> None:
     logger.info("The NVIDIA card is not used: %s. (MMSAM_GEO_DEVICE=cpu hides this.)", cause)
 
 
-def outlining_parts(encoders: Sequence[str], sizes: Iterable[int]) -> list[Subgraph]:
+def encoding_parts(spec: ModelSpec, encoders: Collection[str], size: int, prompted: bool) -> dict[str, Subgraph]:
+    """The parts that encode a tile, by encoder. A `prompted` tile is one that will not be searched.
+
+    Only a search with no heights needs the whole of global attention, to find faint roofs.
+    """
+    sparse = (prompted or "height" in encoders) and size == LARGE_TILE and spec.backbone == "sam2.1-tiny"
+    halved = {name for name, adapter in spec.adapters.items() if adapter.half_resolution}
+    return {name: Subgraph("encode", (name,), size, sparse and name not in halved) for name in encoders}
+
+
+def outlining_parts(spec: ModelSpec, encoders: Sequence[str], sizes: Iterable[int], prompted: bool) -> list[Subgraph]:
     """What it takes to outline prompts on tiles of these sizes."""
-    parts = [Subgraph("encode", (encoder,), size) for size in sorted(set(sizes)) for encoder in encoders]
+    parts = [part for size in sorted(set(sizes)) for part in encoding_parts(spec, encoders, size, prompted).values()]
     return [*parts, Subgraph("decode"), *([Subgraph("fuse", tuple(encoders))] if len(encoders) > 1 else [])]

@@ -17,13 +17,13 @@ from mmsam_geo.scene.tiles import CELL
 MAX_PIECES = 3
 
 
-def encode_data(runtime: Runtime, encoder: str, image: NDArray[np.float32], valid: NDArray[np.bool_]) -> Levels:
+def encode_data(runtime: Runtime, part: Subgraph, image: NDArray[np.float32], valid: NDArray[np.bool_]) -> Levels:
     """The levels of a tile's image, (bands, side, side). Far from its `valid` pixels they are only filled in."""
     side = len(valid)
     rows, columns = (_starts(valid.max(axis)) for axis in (1, 0))
     if side != LARGE_TILE or len(rows) * len(columns) > MAX_PIECES:
-        return runtime.run(Subgraph("encode", (encoder,), side), [image[None]])
-    part = Subgraph("encode", (encoder,), SMALL_TILE)
+        return runtime.run(part, [image[None]])
+    part = Subgraph("encode", part.sensors, SMALL_TILE)
     pieces = [
         runtime.run(part, [np.ascontiguousarray(image[None, :, y : y + SMALL_TILE, x : x + SMALL_TILE])])
         for y, x in product(rows, columns)

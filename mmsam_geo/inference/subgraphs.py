@@ -24,6 +24,8 @@ class Subgraph:
     kind: Literal["encode", "fuse", "decode", "detect"]
     sensors: tuple[str, ...] = ()
     size: int = 0
+    sparse: bool = False
+    """Whether an encoder may read only a sample of the distant cells: see `cpu/sparse.py`."""
 
 
 class Interrupted(Exception):

@@ -89,8 +89,8 @@ class Worker:
     def run(self, blocks: Sequence[Block]) -> Generator[Result, None, None]:
         if blocks:
             sizes = {block.tile.size for block in blocks}
-            detecting = any(block.prompts is None for block in blocks)
-            self.predictor.runtime.prepare(self.predictor.subgraphs(sizes, detecting))
+            prompted = all(block.prompts is not None for block in blocks)
+            self.predictor.runtime.prepare(self.predictor.subgraphs(sizes, prompted))
         pool = ThreadPoolExecutor(self.predictor.runtime.tiles_in_hand)
         queue: deque[Future[Result]] = deque()
         try:
@@ -110,7 +110,7 @@ class Worker:
         result = Result(block.number)
         with tolerating() as damage:
             try:
-                embedding = self.predictor.encode(block.tile)
+                embedding = self.predictor.encode(block.tile, prompted=block.prompts is not None)
                 _release_freed_memory()
                 result = self.task(self.shaper, embedding, block)
                 del embedding

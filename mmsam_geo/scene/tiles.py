@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 CONTEXT = 16  # tile pixels kept round every box
 CELL = 32  # the encoder's coarsest stride
 LARGE, SMALL = LARGE_TILE // CELL, SMALL_TILE // CELL
-COST = {LARGE: 5, SMALL: 1}  # the time to encode a tile, in small tiles
+COST = {LARGE: 4, SMALL: 1}  # the time to encode a tile, in small tiles
 SEARCH_BUDGET = 40_000  # boxes times sweep directions: small jobs try all eight, large ones a single one
 ROW = 2**44 + 1  # a bucket's key is its row times this, plus its column; no row has so many columns
 

@@ -242,7 +242,7 @@ def test_preloading_loads_what_is_compiled_and_compiles_nothing(float32, monkeyp
     runtime, gate = OpenVinoRuntime(find_model(None)), Subgraph("fuse", ("rgb", "height"))
     runtime.prepare([gate])
     for model in (None, "no such model"):
-        preload(model, ["lidar", "rgb"]).join()
+        preload(model, ["lidar", "rgb"], prompted=False).join()
     assert len(list(tmp_path.glob("graphs/*/graph.blob"))) == 1
     monkeypatch.setattr(OpenVinoRuntime, "_import", None)
     assert runtime.load(gate).outputs

@@ -25,7 +25,7 @@ class Sampling:
 def encoded(rows, columns):
     valid, runtime = np.zeros(IMAGE.shape[1:], bool), Sampling()
     valid[slice(*rows), slice(*columns)] = True
-    return encode_data(runtime, "rgb", IMAGE, valid), valid, runtime.sizes
+    return encode_data(runtime, Subgraph("encode", ("rgb",), len(valid)), IMAGE, valid), valid, runtime.sizes
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -48,9 +48,9 @@ def test_a_lone_box_gets_a_small_tile_centred_on_it():
     assert tile == Tile(-224, 96, 1, 448)
 
 
-@pytest.mark.parametrize(("steps", "sizes"), [((0, 700), [448] * 4), (range(0, 750, 50), [896])])
-def test_small_tiles_replace_a_large_one_only_where_they_cost_less(steps, sizes):
-    plan = plan_tiles([(x, y, x + 100, y + 100) for x in steps for y in steps])
+@pytest.mark.parametrize(("count", "sizes"), [(3, [448] * 3), (4, [896])])
+def test_small_tiles_replace_a_large_one_only_where_they_cost_less(count, sizes):
+    plan = plan_tiles([(x, y, x + 100, y + 100) for x in (0, 700) for y in (0, 700)][:count])
     assert [tile.size for tile, _ in plan] == sizes
 
 

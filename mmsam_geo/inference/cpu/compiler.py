@@ -11,7 +11,7 @@ from openvino.passes import ConstantFolding, Manager
 from mmsam_geo.cache import digest
 from mmsam_geo.errors import InputError
 from mmsam_geo.extras import require
-from mmsam_geo.inference.cpu import int8, rewrites, templates
+from mmsam_geo.inference.cpu import int8, rewrites, sparse, templates
 from mmsam_geo.inference.cpu.precision import Precision
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import ModelSpec
@@ -61,6 +61,8 @@ class Compiler:
         free, ranges = self._encoders[part.sensors]
         model = _sized(free, bands, part.size)
         rewrites.keep_channels_last(model)
+        if part.sparse:
+            sparse.sample_global_attention(model)
         if ranges:
             int8.quantize(model, ranges, self._precision.vnni)
         return model

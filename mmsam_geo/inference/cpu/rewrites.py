@@ -13,12 +13,10 @@ def keep_channels_last(model: Any) -> None:
     batch, height, width, channels = first.output(0).shape
     tokens = ops.transpose(ops.reshape(first.input_value(0), [batch, channels, -1], False), [0, 2, 1])
     first.output(0).replace(ops.reshape(tokens, [batch, height, width, channels], False).output(0))
-    # Each 2 x 2 pooling lies between two transpositions. The maximum of its rows, then of its columns, needs neither.
+    # Each 2 x 2 pooling lies between two transpositions. A maximum over two axes needs neither.
     for pooling in (node for node in nodes if node.get_type_name() == "MaxPool"):
         tokens = pooling.input_value(0).get_node().input_value(0)
         [pooled] = (target.get_node().output(0) for target in pooling.output(0).get_target_inputs())
         batch, height, width, channels = pooled.shape
-        pairs = ops.reshape(tokens, [batch * height, 2, width, 2 * channels], False)
-        for axis in (1, 3):
-            pairs = ops.maximum(*ops.split(pairs, axis, 2).outputs())
-        pooled.replace(ops.reshape(pairs, [batch, height, width, channels], False).output(0))
+        highest = ops.reduce_max(ops.reshape(tokens, [batch * height, 2, width, 2, channels], False), [1, 3])
+        pooled.replace(ops.reshape(highest, [batch, height, width, channels], False).output(0))
