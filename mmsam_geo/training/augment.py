@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmsam_geo.training import photometry
 from mmsam_geo.training.crops import dilate, log_height
-from mmsam_geo.training.look_alikes import sports_ground
+from mmsam_geo.training.look_alikes import sports_ground, with_shed
 from mmsam_geo.training.photometry import Random, factor, noise, smooth_noise
 from mmsam_geo.training.samples import CropBatch, Sample
 
@@ -30,10 +30,11 @@ class Augmentation:
     changed: float
     lidar_like: float
     """Of crops with soft heights, those whose heights are made sheer. Half as many with none get invented ones."""
-    sports_ground: float = 0.0
+    painted: float = 0.0
+    """Those that get a sports ground. As many that have only a photo get a shed."""
 
 
-GENERAL = Augmentation(other_camera=0.85, occluded=0.14, changed=0.22, lidar_like=0.25, sports_ground=0.15)
+GENERAL = Augmentation(other_camera=0.85, occluded=0.14, changed=0.22, lidar_like=0.25, painted=0.2)
 LOCAL = Augmentation(other_camera=0, occluded=0.08, changed=0.15, lidar_like=0)
 MASK_FREE = Augmentation(other_camera=0, occluded=0.15, changed=0, lidar_like=0)
 
@@ -61,10 +62,12 @@ class AugmentedCrop:
 def augment(crop: CropBatch, sample: Sample, shares: Augmentation, rng: Random, fusing: bool) -> AugmentedCrop:
     result = AugmentedCrop(dict(crop.images), dict(crop.valid), crop.ids, sample.separation, set())
     images, sheer = result.images, sample.lidar
-    if "rgb" in images and images.keys() <= set(LEADING) and rng.random() < shares.sports_ground:
+    if "rgb" in images and images.keys() <= set(LEADING) and rng.random() < shares.painted:
         picture, covered = sports_ground(crop.ids.shape[-1], rng)
         images |= {s: torch.where(covered, picture if s == "rgb" else 0, image) for s, image in images.items()}
         result.ids = torch.where(covered[0], crop.ids.clamp(max=0), crop.ids)
+    if list(images) == ["rgb"] and rng.random() < shares.painted:
+        images["rgb"], result.ids = with_shed(images["rgb"], result.ids, rng)
     if "height" in images and not sheer and rng.random() < shares.lidar_like:
         images["height"], sheer = photometry.as_lidar(images["height"], result.ids[:, None] > 0, rng), True
     elif list(images) == ["rgb"] and rng.random() < shares.lidar_like / 2:

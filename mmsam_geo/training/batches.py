@@ -103,6 +103,8 @@ class CropDataset(Dataset[Batch]):
         self, network: Network, data: TrainingData, taught: Sequence[str], settings: Settings, fusing: bool
     ) -> None:
         self._data, self._taught, self._size, self._fusing = data, taught, settings.batch, fusing
+        # Where no encoder learns, a crop serves more prompts.
+        self.prompts = PROMPTS * settings.batch * (2 if set(data.false_colour) <= set(data.frozen) else 1)
         self._seeds = [settings.seed, distributed.rank(), fusing]
         self._reusing = "rgb" in data.false_colour and not data.has_masks and network.device.type == "cpu"
         self._tuned, self._sam1 = network.spec.refines and data.has_masks, network.spec.is_sam1
@@ -185,7 +187,7 @@ class CropDataset(Dataset[Batch]):
         sizes = [min(max(size, self._min_window), cells) for size in WINDOWS[rng.integers(len(WINDOWS))]]
         totals = np.bincount([view.crop for view in views], odds)
         shares = odds / totals[[view.crop for view in views]].clip(1e-6)
-        counts = rng.multinomial(PROMPTS * self._size, shares / shares.sum())
+        counts = rng.multinomial(self.prompts, shares / shares.sum())
         groups: dict[int, list] = defaultdict(list)
         for index in rng.permutation(np.flatnonzero(counts)).tolist():
             ids = views[index].ids[0]

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from mmsam_geo.models.backbone import Corner, Levels
 from mmsam_geo.models.network import Network
-from mmsam_geo.models.prompting import CELL, Label
-from mmsam_geo.training.batches import PROMPTS, Batch, CropDataset, Fusions, Windows
+from mmsam_geo.training.batches import Batch, CropDataset, Fusions, Windows
+from mmsam_geo.training.clicks import corrective_clicks
 from mmsam_geo.training.forward import FrozenFeatures, cut_windows
 from mmsam_geo.training.losses import detection_loss, distrust_loss, iou, mask_loss, ucmt_loss
 from mmsam_geo.training.samples import TrainingData
@@ -39,10 +39,9 @@ class Objective:
         levels = [torch.cat([view.to(level[0].dtype) for view in level]) for level in zip(*views, strict=True)]
         if self._data.has_masks and network.detector and network.spec.finds:
             losses.append(DETECTION_WEIGHT * detection_loss(network.detector(levels), batch.detection))
-        for index, windows in enumerate(batch.windows):
-            clicks = (1, 1, 2, 3)[step // 2 % 4] if index == step % len(batch.windows) else 0
-            loss = self._outline_loss(levels, windows, batch.corner, clicks * self._learns_clicks)
-            losses.append(MASK_WEIGHT * loss / (PROMPTS * self._settings.batch))
+        for windows in batch.windows:
+            loss = self._outline_loss(levels, windows, batch.corner, (1, 1, 2, 1, 3)[step % 5] * self._learns_clicks)
+            losses.append(MASK_WEIGHT * loss / dataset.prompts)
         if losses:
             yield torch.stack([loss.float() for loss in losses]).sum()
 
@@ -69,7 +68,7 @@ class Objective:
         return self._network.fuse(list(features), chosen, fusions.valid, fusions.newest)
 
     def _outline_loss(self, levels: Levels, windows: Windows, corner: Corner, clicks: int) -> Tensor:
-        """The sum over the prompts of their first masks' losses, and then of those that `clicks` clicks correct."""
+        """The sum of the prompts' losses. Half of them are then corrected by `clicks` clicks, and count again."""
         cuts = cut_windows(levels, windows.views, windows.origins, windows.side)
         offset = torch.stack([torch.full_like(windows.origins[:, 0], value) for value in corner], -1)
         points, labels, origins = windows.points + offset[:, None], windows.labels, windows.origins + offset
@@ -77,9 +76,14 @@ class Objective:
         logits, loss = self._decode(cuts, points, labels, origins, windows.hints, first)
         if not clicks:
             return loss
-        places, kinds = corrective_clicks(logits.detach(), corrected, clicks)
-        points, labels = torch.cat([places + origins[:, None], points], 1), torch.cat([kinds, labels], 1)
-        previous = functional.avg_pool2d(logits.detach()[:, None], 2)
+        # Boxes that hold a neighbour come first, and their clicks fall on that neighbour.
+        paired = (first != corrected).flatten(1).any(1)
+        rows = (paired + torch.rand(len(paired), device=paired.device)).topk((len(paired) + 1) // 2).indices
+        shown = torch.where(paired[:, None, None], first - 0.5, logits.detach())[rows]
+        cuts, origins, corrected = [cut[rows] for cut in cuts], origins[rows], corrected[rows]
+        places, kinds = corrective_clicks(shown, corrected, clicks)
+        points, labels = torch.cat([places + origins[:, None], points[rows]], 1), torch.cat([kinds, labels[rows]], 1)
+        previous = functional.avg_pool2d(logits.detach()[rows, None], 2)
         return loss + CORRECTION_WEIGHT * self._decode(cuts, points, labels, origins, previous, corrected)[1]
 
     def _decode(
@@ -93,22 +97,6 @@ class Objective:
             error = scores[:, 0].float() - iou(logits.detach(), masks)
             loss = loss + 0.3 * error.abs() + 0.5 * error**2
         return logits, loss.sum()
-
-
-def corrective_clicks(logits: Tensor, masks: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Where a user would click to mend each mask, (batch, count, 2) in pixels of the window, and the clicks' labels.
-
-    Clicks fall mostly deep inside the errors. A mask with none gets clicks on it or beside it, which change nothing.
-    """
-    truth = masks > 0.5
-    wrong = ((logits > 0) != truth).float()[:, None]
-    depth = functional.avg_pool2d(wrong, 7, 1, 3) ** 4 * wrong
-    near = functional.max_pool2d(truth.float()[:, None], 9, 1, 4)
-    odds = (depth.float() + 2e-4 * near + 1e-12).flatten(1)
-    places = (odds / torch.empty_like(odds).exponential_()).topk(count).indices
-    labels = torch.where(truth.flatten(1).gather(1, places), int(Label.INCLUDE), int(Label.EXCLUDE))
-    side = masks.shape[-1]
-    return (torch.stack([places % side, places // side], -1) + 0.5) * (CELL // 8), labels
 
 
 def _rows(crops: Tensor, wanted: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ MIN_PIXELS = 40
 LOOSENESS = (-0.06, 0.24)
 """How far a dragged side may lie outside the building, as a share of its size."""
 BOX_STYLES = {"exact": 0.33, "dragged": 0.4, "padded": 0.12, "detected": 0.15}
-CLICK_SHARE, PAIR_SHARE, TURNED_SHARE, EMPTY_SHARE = 0.06, 0.2, 0.14, 0.08
+CLICK_SHARE, PAIR_SHARE, TURNED_SHARE, EMPTY_SHARE = 0.06, 0.35, 0.14, 0.08
 NEIGHBOUR_GAP = 5
 """Pixels between two buildings that one box may take for one."""
 
