@@ -37,7 +37,8 @@ WEIGHTS ?= --start buildings --batch 48 --steps 2939
 weights: .venv/installed
 	$(TRAIN) buildings $(WEIGHTS) --into build/first
 	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 493 --into build/second
-	$(TRAIN) buildings --start build/second --rate 0.2 --batch 4 --steps 900 --seed 1 --keep 0.5
+	$(TRAIN) buildings --start build/second --rate 0.2 --batch 4 --steps 900 --seed 1 --keep 0.5 --into build/third
+	$(TRAIN) buildings --start build/third --rate 0.15 --batch 4 --steps 800 --seed 2 --keep 0.4
 
 $(PYTHON):
 	$(BASE_PYTHON) -m venv .venv
