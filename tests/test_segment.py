@@ -259,7 +259,7 @@ def test_a_building_stops_at_its_neighbour(segmenter, truth):
 
 def test_announced_boxes_take_the_tiles_of_a_batch(rgb, truth, monkeypatch):
     encode, tiles = Predictor.encode, []
-    monkeypatch.setattr(Predictor, "encode", lambda self, tile, *a: tiles.append(tile) or encode(self, tile, *a))
+    monkeypatch.setattr(Predictor, "encode", lambda p, tile, *a, **k: tiles.append(tile) or encode(p, tile, *a, **k))
     boxes = [truth.translate(9000).iloc[0], *truth.envelope]
     segment_tiles(rgb, boxes)
     of_batch = set(tiles)

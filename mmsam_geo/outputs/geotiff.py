@@ -148,7 +148,8 @@ def _filled(values: NDArray[Any]) -> int:
 def _create(path: Path, grid: GeoBox, count: int, dtype: str) -> DatasetWriter:
     layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "sparse_ok": True, "bigtiff": "yes"}
     values = {"count": count, "dtype": dtype, "nodata": np.nan if dtype == "float32" else None}
-    packing = {} if dtype == "float32" else {"compress": "zstd", "zstd_level": 1}  # Measurements hardly shrink.
+    # Heights hardly shrink, where masks and the bands of a photo do.
+    packing = {} if (dtype, count) == ("float32", 1) else {"compress": "zstd", "zstd_level": 1}
     return rasterio.open(path, "w+", "GTiff", **raster_profile(grid), **layout, **values, **packing)
 
 

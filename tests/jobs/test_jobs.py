@@ -321,7 +321,7 @@ def test_a_search_resumes_and_names_damage(own, output, interrupted, monkeypatch
     x, y = Scene.open({"rgb": own.tiles}).coverage.bounds[:2]
     hall = shapely.box(x + 1205, y + 30, x + 1280, y + 50)  # across two tiles
 
-    def read(predictor, tile):
+    def read(predictor, tile, prompted=False):
         predictor.scene.read("rgb", window := tile.window(predictor.grid))
         return window.extent.geom
 

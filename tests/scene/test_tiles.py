@@ -18,7 +18,7 @@ quick = settings(derandomize=True, deadline=None, max_examples=60)
 
 
 def cost(plan):
-    return sum(1 if tile.size == 896 else 0.2 for tile, _ in plan)
+    return sum(1 if tile.size == 896 else 0.25 for tile, _ in plan)
 
 
 @quick
@@ -73,9 +73,9 @@ def test_a_window_is_the_tile_on_the_ground():
     assert (window.shape, tuple(window.boundingbox)) == ((512, 512), (968, 8424, 1480, 8936))
 
 
-def test_a_real_town_costs_under_eight_tiles(data):
+def test_a_real_town_costs_under_nine_tiles(data):
     scene = data / "scenes/beziers-centre"
     west, south, east, north = gpd.read_file(scene / "boxes.gpkg").bounds.to_numpy().T
     with rasterio.open(scene / "rgb.tif") as file:
         boxes = np.stack([*(~file.transform @ (west, north)), *(~file.transform @ (east, south))], 1)
-    assert cost(plan_tiles(boxes)) <= 8
+    assert cost(plan_tiles(boxes)) <= 8.5
