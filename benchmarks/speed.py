@@ -70,12 +70,6 @@ def cases(scenes, scratch):
         "no-bfloat16": Case(
             "RGB, boxes, without bfloat16", [*rgb, "--boxes", boxes], centre, stock, {"MMSAM_GEO_PRECISION": "int8"}
         ),
-        "avx2": Case(
-            "RGB, boxes, with AVX2 only",
-            [*rgb, "--boxes", boxes],
-            centre,
-            variables={"ONEDNN_MAX_CPU_ISA": "AVX2", "MMSAM_GEO_CACHE": str(scratch / "avx2")},
-        ),
         "float32": Case(
             "RGB, boxes, in float32", [*rgb, "--boxes", boxes], centre, stock, {"MMSAM_GEO_PRECISION": "float32"}
         ),
@@ -175,7 +169,7 @@ if __name__ == "__main__":
         "cases",
         nargs="*",
         default=DEFAULT_CASES,
-        help="rgb fused fused-search no-bfloat16 first-run, or one of the others that `cases` names",
+        help="rgb fused fused-search no-bfloat16 first-run, or search float32 python serve one samgeo dense lidar help",
     )
     parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
     parser.add_argument("--runs", type=int, default=2)
