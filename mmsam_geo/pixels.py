@@ -1,4 +1,4 @@
-"""Pixels, tile sizes and sensor names: what every layer shares, and what is quick to import."""
+"""Pixels, their scales and sensor names: what every layer shares, and what is quick to import."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 TILE_SIZES = SMALL_TILE, LARGE_TILE = 448, 896
 """Pixels. These are whole numbers of the encoder's attention windows, so none of its work goes on padding."""
+LOG_30_METRES = float(np.log1p(30))
+"""A height above ground is normalised as `log1p(metres) / LOG_30_METRES`, so that 30 m is 1."""
 
 
 def sensor_of(source: str) -> str:

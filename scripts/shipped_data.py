@@ -17,6 +17,7 @@ from PIL import Image
 from torch.nn import functional
 
 from mmsam_geo.models.spec import AdapterSpec, ModelSpec
+from mmsam_geo.pixels import LOG_30_METRES
 from mmsam_geo.training.prompts import object_boxes
 from mmsam_geo.training.samples import UNKNOWN, Sample
 
@@ -162,7 +163,7 @@ def _sample(layers: Mapping[str, np.ndarray], use: Use) -> Sample:
         images[sensor] = torch.from_numpy(planes).half() / LEVELS.get(sensor, 255) * valid[sensor]
     if "nir" in images:  # A real near infrared band makes the four bands of a cube, and a laser's intensity.
         infrared, seen = images.pop("nir"), valid.pop("nir")
-        metres = torch.expm1(images["height"].float() * np.log1p(30))
+        metres = torch.expm1(images["height"].float() * LOG_30_METRES)
         images["hsi"] = torch.cat([images["rgb"], infrared])
         images["mslidar"] = torch.cat([(metres / metres[0, ::4, ::4].quantile(0.995)).clamp(0, 1).half(), infrared])
         valid |= {"hsi": seen, "mslidar": seen}

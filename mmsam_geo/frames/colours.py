@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmsam_geo.frames.frame import Frame
-from mmsam_geo.pixels import Pixels
+from mmsam_geo.pixels import LOG_30_METRES, Pixels
 from mmsam_geo.sources.hyperspectral import false_colour_bands
 
 SCAN_LOW, SCAN_SPAN = (0, -20, -3, 0), (50, 40, 6, 1)
@@ -21,7 +21,7 @@ def normalised(frame: Frame, sensor: str) -> Pixels:
         return Pixels((pixels.values - low) / span * pixels.valid, pixels.valid)
     if sensor == "height":  # As a scene's heights are, with the frame's low ground for the terrain.
         above = (pixels.values - np.percentile(pixels.values[:, pixels.valid], 5)).clip(0, 100)
-        return Pixels((np.log1p(above) / np.log1p(30) * pixels.valid).astype(np.float32), pixels.valid)
+        return Pixels((np.log1p(above) / LOG_30_METRES * pixels.valid).astype(np.float32), pixels.valid)
     return _stretched(pixels.values, pixels.valid, 0.5)
 
 

@@ -15,6 +15,7 @@ from mmsam_geo.extras import is_installed, pip_line, require
 from mmsam_geo.inference.disk_cache import with_embedding_cache
 from mmsam_geo.inference.subgraphs import Runtime, Subgraph
 from mmsam_geo.models.spec import ModelSpec, find_model
+from mmsam_geo.models.stock import TINY
 from mmsam_geo.pixels import LARGE_TILE, TILE_SIZES, sensor_of
 
 logger = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def encoding_parts(spec: ModelSpec, encoders: Collection[str], size: int, prompt
 
     Only a search with no heights needs the whole of global attention, to find faint roofs.
     """
-    sparse = (prompted or "height" in encoders) and size == LARGE_TILE and spec.backbone == "sam2.1-tiny"
+    sparse = (prompted or "height" in encoders) and size == LARGE_TILE and spec.backbone == TINY
     halved = {name for name, adapter in spec.adapters.items() if adapter.half_resolution}
     return {name: Subgraph("encode", (name,), size, sparse and name not in halved) for name in encoders}
 

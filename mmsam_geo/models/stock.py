@@ -16,8 +16,10 @@ class Release(NamedTuple):
     megabytes: int
 
 
+TINY = "sam2.1-tiny"
+"""The default backbone. Its graphs ship with the package, so it runs with no PyTorch."""
 STOCK = {
-    "sam2.1-tiny": Release("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5", 156),
+    TINY: Release("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5", 156),
     "sam2.1-small": Release("facebook/sam2.1-hiera-small", "ee5bba1d82bb8749febdf90f45e84b687142ba03", 184),
     "sam2.1-base-plus": Release("facebook/sam2.1-hiera-base-plus", "b7320756a13354e7530a63935656d35b2f91a290", 323),
     "sam2.1-large": Release("facebook/sam2.1-hiera-large", "665f8e2ad61cf5f53d65644ff27c8ee525124610", 898),

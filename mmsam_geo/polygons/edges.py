@@ -6,6 +6,7 @@ import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
 
+from mmsam_geo.pixels import LOG_30_METRES
 from mmsam_geo.polygons.walls import Floats, Points
 
 BANDS, HEIGHT = 4, 3
@@ -15,8 +16,8 @@ _FINE = np.outer([3, 10, 3], [-1, 0, 1]) / 32
 """Scharr's kernel, which places an edge."""
 _WIDE = np.outer([0.085, 0.54, 1, 0.54, 0.085], [-0.17, -0.54, 0, 0.54, 0.17]) / 3.96
 """A Gaussian's slope, which gives the direction of an edge even where that is a staircase of pixels."""
-_METRES = np.append(0, np.expm1((np.arange(255) + 0.5) / 254 * np.log1p(30)))
-"""The height that each byte stands for. A scene gives heights as logarithms, with 30 m at 1."""
+_METRES = np.append(0, np.expm1((np.arange(255) + 0.5) / 254 * LOG_30_METRES))
+"""The height that each byte stands for."""
 
 
 class EdgeMap:

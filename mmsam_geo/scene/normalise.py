@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mmsam_geo.pixels import Pixels
+from mmsam_geo.pixels import LOG_30_METRES, Pixels
 from mmsam_geo.sources.imagery import is_display_ready
 from mmsam_geo.sources.raster import RasterSource
 from mmsam_geo.sources.source import Source, sample_values
@@ -37,7 +37,7 @@ def _rule(sensor: str, source: Source) -> Callable[[Values], Values]:
 
 
 def _log_height(metres: Values) -> Values:
-    return np.divide(np.log1p(np.clip(metres, 0, 100)), np.float32(np.log1p(30)))
+    return np.divide(np.log1p(np.clip(metres, 0, 100)), np.float32(LOG_30_METRES))
 
 
 def _stretch(values: Values, low: Values | np.float32, span: Values | np.float32) -> Values:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from mmsam_geo.pixels import LOG_30_METRES
 from mmsam_geo.training.samples import UNKNOWN, CropBatch, Sample
 
 ZOOMS = (0.7, 1.45)
@@ -19,7 +20,7 @@ ANYWHERE_SHARE = 0.2
 
 def log_height(metres: float) -> float:
     """A height above ground as a scene normalises it."""
-    return float(np.log1p(metres) / np.log1p(30))
+    return float(np.log1p(metres) / LOG_30_METRES)
 
 
 def dilate(image: Tensor, reach: int) -> Tensor:

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from mmsam_geo.pixels import LOG_30_METRES
 from mmsam_geo.training.crops import dilate, log_height
 
 Random = np.random.Generator
@@ -104,8 +105,8 @@ def resurveyed(height: Tensor, rng: Random) -> Tensor:
         cells = round(side / rng.uniform(2, 5))
         return _enlarged(functional.interpolate(height, cells, mode="nearest-exact"), side, rng).clamp(min=0)
     if chance < 0.32:  # The blur is of metres, not of their logarithm.
-        metres = coarsened(torch.expm1(height * np.log1p(30)), rng.uniform(2, 7), rng, rng.uniform(0, 0.2))
-        return torch.log1p(metres.clamp(min=0)) / np.log1p(30)
+        metres = coarsened(torch.expm1(height * LOG_30_METRES), rng.uniform(2, 7), rng, rng.uniform(0, 0.2))
+        return torch.log1p(metres.clamp(min=0)) / LOG_30_METRES
     return height
 
 

@@ -23,6 +23,7 @@ from mmsam_geo.inference.runtime import preload
 from mmsam_geo.inference.subgraphs import Interrupted, Subgraph
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import NORMALISATIONS, TUNINGS, WEIGHTS, AdapterSpec, ModelSpec, find_model
+from mmsam_geo.models.stock import TINY
 
 x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 runs on x86 only")
 ADAPTERS = {
@@ -45,7 +46,7 @@ PARTS = [
 def network(tmp_path_factory):
     """A saved model with every kind of part, and with no learned tensor left at its start."""
     torch.manual_seed(0)
-    network = Network(ModelSpec("every", templates.BACKBONE, ADAPTERS, True, SENSORS, refines=True))
+    network = Network(ModelSpec("every", TINY, ADAPTERS, True, SENSORS, refines=True))
     for parameter in network.learned().values():
         parameter.copy_((parameter + 0.02 * torch.randn_like(parameter)).half())
     network.save(folder := tmp_path_factory.mktemp("every part"), {})
@@ -107,7 +108,7 @@ def test_a_filled_template_computes_what_torch_does(network, part, float32):
 @pytest.mark.slow
 @pytest.mark.parametrize("tuned", [False, True])
 def test_so_do_the_decoders_with_no_refiner(tuned, float32, tmp_path):
-    network = Network(ModelSpec("decoder", templates.BACKBONE, tuned_decoder=tuned))
+    network = Network(ModelSpec("decoder", TINY, tuned_decoder=tuned))
     for parameter in network.learned().values():
         parameter.copy_((1.1 * parameter).half())
     network.save(tmp_path, {})
@@ -130,7 +131,7 @@ def test_another_backbone_is_traced_with_torch(float32):
 
 
 def test_every_template_is_tested_and_all_are_small():
-    spec = ModelSpec("every", templates.BACKBONE, ADAPTERS)
+    spec = ModelSpec("every", TINY, ADAPTERS)
     decoders = [spec, replace(spec, tuned_decoder=True), replace(spec, refines=True)]
     tested = {name for model in decoders for part in PARTS for name in templates.template_names(model, part)}
     files = list(templates.FOLDER.iterdir())

@@ -15,6 +15,7 @@ from mmsam_geo.inference.cpu import int8, rewrites, sparse, templates
 from mmsam_geo.inference.cpu.precision import Precision
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import ModelSpec
+from mmsam_geo.models.stock import TINY
 
 if TYPE_CHECKING:
     from mmsam_geo.models.network import Network
@@ -27,7 +28,7 @@ WINDOW = 224
 
 def definition(spec: ModelSpec) -> str:
     """A key that changes with the files that define the graphs, so that an upgrade never runs stale ones."""
-    traced = [] if spec.backbone == templates.BACKBONE else ["models/*.py", "inference/graphs.py"]
+    traced = [] if spec.backbone == TINY else ["models/*.py", "inference/graphs.py"]
     patterns = ["inference/cpu/*.py", "inference/cpu/graphs/*.xz", *traced]
     files = sorted(path for pattern in patterns for path in PACKAGE.glob(pattern))
     return digest([xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in files])
@@ -76,7 +77,7 @@ class Compiler:
     @cached_property
     def _network(self) -> "Network":
         spec = self._spec
-        need = f"Fusing over {templates.MAX_FUSED} sensors" if spec.backbone == templates.BACKBONE else spec.backbone
+        need = f"Fusing over {templates.MAX_FUSED} sensors" if spec.backbone == TINY else spec.backbone
         require("sam1" if spec.is_sam1 else "sam2", need)
         logger.info("Preparing %s for this processor. This is done once, and takes up to a few minutes.", spec.name)
         from mmsam_geo.models.network import Network

@@ -20,9 +20,8 @@ from safetensors import SafetensorError, safe_open
 
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.spec import ModelSpec, damaged
-from mmsam_geo.models.stock import fetch
+from mmsam_geo.models.stock import TINY, fetch
 
-BACKBONE = "sam2.1-tiny"
 FOLDER = Path(__file__).with_name("graphs")
 MAX_FUSED = 8
 """More sensors at once are traced when they are met, which needs torch."""
@@ -93,7 +92,7 @@ def template_names(spec: ModelSpec, part: Subgraph) -> list[str]:
 
 
 def is_shipped(spec: ModelSpec, part: Subgraph) -> bool:
-    return spec.backbone == BACKBONE and all(Template.path(name).exists() for name in template_names(spec, part))
+    return spec.backbone == TINY and all(Template.path(name).exists() for name in template_names(spec, part))
 
 
 def build(spec: ModelSpec, part: Subgraph) -> Any:
@@ -123,7 +122,7 @@ def _with_constants(model: Any, values: Mapping[int, NDArray]) -> Any:
 
 def _read_sam(wanted: Mapping[str, tuple[list[str], list[int]]]) -> dict[str, NDArray[np.float32]]:
     """By name, the tensor that some of SAM's make up, in a shape."""
-    path = fetch(BACKBONE) / "model.safetensors"
+    path = fetch(TINY) / "model.safetensors"
     try:
         with safe_open(path, "numpy") as sam:
             return {

@@ -16,11 +16,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mmsam_geo.inference import graphs
-from mmsam_geo.inference.cpu.templates import BACKBONE, FOLDER, MAX_FUSED, Template, Weight, bands_of, template_names
+from mmsam_geo.inference.cpu.templates import FOLDER, MAX_FUSED, Template, Weight, bands_of, template_names
 from mmsam_geo.inference.subgraphs import Subgraph
 from mmsam_geo.models.network import Network
 from mmsam_geo.models.spec import NORMALISATIONS, TUNINGS, AdapterSpec, ModelSpec
-from mmsam_geo.models.stock import fetch
+from mmsam_geo.models.stock import TINY, fetch
 
 COUNT = 11
 """The bands and the sensors of the traced network. No fixed length in an encoder or a gate is a multiple of this prime,
@@ -41,7 +41,7 @@ def trace_subgraph(network: Network, part: Subgraph) -> Any:
 
 def trace_templates() -> Iterator[tuple[str, Template]]:
     """Every template, by name."""
-    network, sensor = Network(ModelSpec("stock", BACKBONE)), Subgraph("encode", ("sensor",))
+    network, sensor = Network(ModelSpec("stock", TINY)), Subgraph("encode", ("sensor",))
     yield from _encoder_templates(network, Subgraph("encode", ("rgb",)))
     done: set[str] = set()
     for choices in product(TUNINGS, NORMALISATIONS, (False, True)):
@@ -53,7 +53,7 @@ def trace_templates() -> Iterator[tuple[str, Template]]:
 
     decode, detect = Subgraph("decode"), Subgraph("detect")
     for tuned, refines in ((False, False), (True, False), (True, True)):
-        network = Network(ModelSpec("tuned", BACKBONE, tuned_decoder=tuned, refines=refines, finds=("rgb",)))
+        network = Network(ModelSpec("tuned", TINY, tuned_decoder=tuned, refines=refines, finds=("rgb",)))
         template = _template(network, network.decoder, partial(graphs.decode, network), _examples(network, decode))
         yield template_names(network.spec, decode)[0], template
     assert network.detector is not None  # nosec B101
@@ -152,7 +152,7 @@ def _find_in_sam(parameter: Tensor) -> list[str]:
 
 @cache
 def _sam() -> Mapping[str, Tensor]:
-    return {key: tensor.flatten() for key, tensor in load_file(fetch(BACKBONE) / "model.safetensors").items()}
+    return {key: tensor.flatten() for key, tensor in load_file(fetch(TINY) / "model.safetensors").items()}
 
 
 if __name__ == "__main__":
