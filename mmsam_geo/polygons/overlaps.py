@@ -14,6 +14,8 @@ DEEP = 0.25
 """An overlap of this share of the smaller shape is divided. A lesser one goes to one side whole."""
 NESTED = 0.8
 """A shape with this share of its area inside a larger one is cut out of that one."""
+UNEQUAL = 1.5
+"""A shape this many times as large as another gives up all of a deep overlap, as a large outline strays farther."""
 MIN_WIDTH = 0.6
 """In metres. A cut leaves no narrower strip, unless the shape itself is about as thin."""
 MAX_WEDGE = 1.0
@@ -42,12 +44,13 @@ def cut_overlaps(shapes: Shapes, fixed: NDArray[np.bool_]) -> Shapes:
         if (fixed[one] and fixed[other]) or not (shapes[one] and shapes[other]):
             continue
         small, large = (one, other) if shapes[one].area <= shapes[other].area else (other, one)
-        if not (fixed[one] or fixed[other]):
+        unequal = shapes[large].area > UNEQUAL * shapes[small].area
+        if not (fixed[one] or fixed[other] or unequal):
             shapes[small], shapes[large] = _divided(shapes[small], shapes[large])
         rests = {small: shapes[small] - shapes[large], large: shapes[large] - shapes[small]}
         if fixed[small] or fixed[large]:
             loser = large if fixed[small] else small
-        elif rests[small].area < (1 - NESTED) * shapes[small].area:
+        elif rests[small].area < (1 - (DEEP if unequal else NESTED)) * shapes[small].area:
             loser = large
         else:  # A corner that pokes through a straight wall gives way, as that makes the fewest new corners.
             added = shapely.get_num_coordinates([rests[large], shapes[large], rests[small], shapes[small]])

@@ -133,6 +133,15 @@ def test_a_nested_shape_is_cut_out_of_the_larger():
     assert len(bends(outer)) == 8
 
 
+@pytest.mark.parametrize("turn", TURNS)
+@pytest.mark.parametrize("depth", [2.5, 3, 4])
+def test_a_hall_that_strays_over_a_shed_gives_it_all_back(turn, depth):
+    hall, shed = placed([box(0, 0, 40, 30), box(40 - depth, 10, 46 - depth, 18)], turn)
+    for order in (1, -1):
+        cut, kept = settled([hall, shed][::order])[::order]
+        assert iou(kept, shed) > 0.9 and iou(cut, hall - shed) > 0.99
+
+
 def test_a_building_given_twice_gets_the_better_shape_twice():
     shapes = [box(0, 0, 10, 10), box(0.3, 0, 10.2, 10)]
     assert all(shape.equals(shapes[1]) for shape in separate(shapes, [0.5, 0.9]))
