@@ -11,9 +11,10 @@ from torch import Tensor
 
 from mmsam_geo.training import photometry
 from mmsam_geo.training.crops import dilate, log_height
-from mmsam_geo.training.look_alikes import sports_ground, with_shed
+from mmsam_geo.training.look_alikes import with_hall, with_shed, with_sports_ground
 from mmsam_geo.training.photometry import Random, factor, noise, smooth_noise
 from mmsam_geo.training.samples import CropBatch, Sample
+from mmsam_geo.training.shadows import under_a_low_sun
 
 LEADING = ("rgb", "height")
 """Sensors whose shipped adapters have learnt from much real data."""
@@ -30,11 +31,11 @@ class Augmentation:
     changed: float
     lidar_like: float
     """Of crops with soft heights, those whose heights are made sheer. Half as many with none get invented ones."""
-    painted: float = 0.0
-    """Those that get a sports ground. As many that have only a photo get a shed."""
+    enriched: float = 0.0
+    """Those that get a sports ground, and those that get a low sun. A photo alone also gets sheds and halls."""
 
 
-GENERAL = Augmentation(other_camera=0.85, occluded=0.14, changed=0.22, lidar_like=0.25, painted=0.2)
+GENERAL = Augmentation(other_camera=0.85, occluded=0.14, changed=0.22, lidar_like=0.25, enriched=0.3)
 LOCAL = Augmentation(other_camera=0, occluded=0.08, changed=0.15, lidar_like=0)
 MASK_FREE = Augmentation(other_camera=0, occluded=0.15, changed=0, lidar_like=0)
 
@@ -62,12 +63,8 @@ class AugmentedCrop:
 def augment(crop: CropBatch, sample: Sample, shares: Augmentation, rng: Random, fusing: bool) -> AugmentedCrop:
     result = AugmentedCrop(dict(crop.images), dict(crop.valid), crop.ids, sample.separation, set())
     images, sheer = result.images, sample.lidar
-    if "rgb" in images and images.keys() <= set(LEADING) and rng.random() < shares.painted:
-        picture, covered = sports_ground(crop.ids.shape[-1], rng)
-        images |= {s: torch.where(covered, picture if s == "rgb" else 0, image) for s, image in images.items()}
-        result.ids = torch.where(covered[0], crop.ids.clamp(max=0), crop.ids)
-    if list(images) == ["rgb"] and rng.random() < shares.painted:
-        images["rgb"], result.ids = with_shed(images["rgb"], result.ids, rng)
+    if shares.enriched and "rgb" in images and images.keys() <= set(LEADING):
+        _enrich(result, shares.enriched, rng)
     if "height" in images and not sheer and rng.random() < shares.lidar_like:
         images["height"], sheer = photometry.as_lidar(images["height"], result.ids[:, None] > 0, rng), True
     elif list(images) == ["rgb"] and rng.random() < shares.lidar_like / 2:
@@ -90,6 +87,19 @@ def augment(crop: CropBatch, sample: Sample, shares: Augmentation, rng: Random, 
         _doubt_the_lesser(result, rng)
     result.images = {sensor: image * result.valid[sensor] for sensor, image in images.items()}
     return result
+
+
+def _enrich(crop: AugmentedCrop, share: float, rng: Random) -> None:
+    images = crop.images
+    if rng.random() < share:
+        images["rgb"], covered = with_sports_ground(images["rgb"], crop.ids, rng)
+        images |= {sensor: image * ~covered for sensor, image in images.items() if sensor == "height"}
+        crop.ids = torch.where(covered, crop.ids.clamp(max=0), crop.ids)
+    if rng.random() < share:
+        images["rgb"] = under_a_low_sun(images["rgb"], crop.ids, rng)
+    for paint in (with_hall, with_shed, with_shed, with_shed) if len(images) == 1 else ():
+        if rng.random() < (share / 2 if paint is with_hall else share):
+            images["rgb"], crop.ids = paint(images["rgb"], crop.ids, rng)
 
 
 def _restyled(sensor: str, image: Tensor, sheer: bool, strongly: bool, rng: Random) -> Tensor:

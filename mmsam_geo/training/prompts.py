@@ -37,6 +37,18 @@ def object_boxes(ids: NDArray[np.int16]) -> dict[int, NDArray[np.float64]]:
     }
 
 
+def walls(ids: NDArray[np.int16], box: NDArray[np.float64], number: int) -> tuple[NDArray[np.complex128], complex]:
+    """The pixels of an object's outline as x + iy, and the direction of its smallest rectangle's long sides."""
+    x0, y0, x1, y1 = box.astype(int)
+    mask = ids[y0:y1, x0:x1] == number
+    rows, columns = np.nonzero(mask & ~ndimage.binary_erosion(mask))
+    outline = columns + x0 + 0.5 + 1j * (rows + y0 + 0.5)
+    turns = np.exp(1j * np.radians(np.arange(0, 180, 2)))
+    tried = outline / turns[:, None]
+    lengths, widths = np.ptp(tried.real, axis=1), np.ptp(tried.imag, axis=1)
+    return outline, turns[np.where(lengths >= widths, lengths * widths, np.inf).argmin()]
+
+
 def draw_prompts(ids: NDArray[np.int16], count: int, tuning: bool, rng: np.random.Generator) -> list[PromptTarget]:
     """Up to `count` prompts. Objects that the crop cuts are used only if no other is.
 
@@ -87,13 +99,8 @@ def _turned_box(
     ids: NDArray[np.int16], box: NDArray[np.float64], number: int, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """The corners of a box that is dragged along the building's walls."""
-    x0, y0, x1, y1 = box.astype(int)
-    mask = ids[y0:y1, x0:x1] == number
-    rows, columns = np.nonzero(mask & ~ndimage.binary_erosion(mask))
-    outline = columns + x0 + 0.5 + 1j * (rows + y0 + 0.5)
-    turns = np.exp(1j * np.radians(np.arange(0, 90, 2)))
-    tried = outline / turns[:, None]
-    turn = turns[(np.ptp(tried.real, axis=1) * np.ptp(tried.imag, axis=1)).argmin()] * np.exp(1j * rng.normal(0, 0.03))
+    outline, turn = walls(ids, box, number)
+    turn *= np.exp(1j * rng.normal(0, 0.03))
     upright = outline / turn
     bounds = np.array([upright.real.min(), upright.imag.min(), upright.real.max(), upright.imag.max()])
     left, top, right, bottom = _drawn(bounds + np.array([-0.5, -0.5, 0.5, 0.5]), rng)

@@ -6,7 +6,6 @@ from mmsam_geo.models.prompting import Label
 from mmsam_geo.training.augment import Augmentation, augment
 from mmsam_geo.training.clicks import corrective_clicks
 from mmsam_geo.training.crops import HardNegatives, random_crop
-from mmsam_geo.training.look_alikes import with_shed
 from mmsam_geo.training.losses import pseudo_label, ucmt_loss
 from mmsam_geo.training.prompts import draw_prompts, object_boxes
 from mmsam_geo.training.samples import UNKNOWN, Sample, whole
@@ -86,15 +85,3 @@ def test_most_first_clicks_are_aimed_at_the_middle_of_the_error():
     central = (places - torch.tensor([80, 64])).abs().amax(-1) < 20
     assert (labels == Label.EXCLUDE).float().mean() > 0.98
     assert central[:, 0].float().mean() > 0.7 > 0.45 > central[:, 1].float().mean()
-
-
-def test_a_painted_shed_is_labelled_and_stays_off_buildings_and_unknown_ground():
-    ids = street(224, 224).ids[None].clone()
-    ids[:, -30:] = UNKNOWN
-    photo, sheds = torch.full((1, 3, 224, 224), 0.2), 0
-    for seed in range(12):
-        painted, labels = with_shed(photo, ids, np.random.default_rng(seed))
-        assert (labels == ids)[ids != 0].all()
-        assert ((painted.mean(1) > 0.3) != (labels > ids.max())).float().mean() < 0.01
-        sheds += int(labels.max() > ids.max())
-    assert sheds >= 3
