@@ -13,10 +13,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from mmsam_geo.errors import InputError
+from mmsam_geo.inference.chances import chance, cues
 from mmsam_geo.inference.predictor import Embedding, Prediction, Predictor
 from mmsam_geo.inference.routing import train_command
 from mmsam_geo.models.prompting import LOGIT, Prompt
-from mmsam_geo.models.proposals import Proposal, instances, propose
+from mmsam_geo.models.proposals import instances, propose
 from mmsam_geo.polygons.trace import main_parts
 from mmsam_geo.scene.tiles import Tile, plan_tiles
 from mmsam_geo.scene.tiling import MARGIN, covering_tiles, own_square, to_pixels
@@ -27,6 +28,8 @@ SAME_BUILDING = 0.5
 """Two tiles saw one building if their outlines share this much of the smaller, where both could see."""
 MAX_REPEAT = 0.4
 """A later find on a tile is dropped if this share of it is outlined already."""
+SCRAP_AREA, SCRAP_CHANCE = 30.0, 0.2
+"""A find under both, in square metres and in its chance, is dropped. A larger one mostly lies on a real roof."""
 OPEN_GROUND = -2.5
 """Below this logit, a sensor shows that no building stands there."""
 SURE = 2.0
@@ -75,14 +78,18 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
         return []
     tile, logits = embedding.tile, _whole_roofs(predictor.detector_logits(embedding), embedding)
     cells = tile.window(predictor.grid).affine @ Affine.scale(LOGIT)
-    metres = cells.a / LOGIT
     found: list[Prediction] = []
 
     def outlined() -> NDArray[np.bool_]:
         shapes = [prediction.geometry for prediction in found]
         return rasterize(shapes, logits.shape[1:], transform=cells) > 0 if shapes else np.zeros(logits.shape[1:], bool)
 
-    def outline(proposals: Sequence[Proposal], features: Callable[[], Embedding] = lambda: embedding) -> None:
+    def outline(
+        roofs: NDArray[np.float32],
+        done: NDArray[np.bool_] | None = None,
+        features: Callable[[], Embedding] = lambda: embedding,
+    ) -> None:
+        proposals = propose(roofs, cells.a / LOGIT, done)
         proposals = [p for p in proposals if min(*p.box[2:], *(tile.size - p.box[:2])) > margin]
         prompts = [Prompt(proposal.box * tile.scale + [tile.x, tile.y] * 2) for proposal in proposals]
         predictions = predictor.predict(features(), prompts, clip=False) if prompts else []
@@ -91,17 +98,18 @@ def _find(predictor: Predictor, embedding: Embedding, margin: int) -> list[Predi
             if shape := prediction.geometry:
                 repeated = shapely.area(shapely.intersection(shape, earlier.geometries[earlier.query(shape)])).sum()
                 if repeated < MAX_REPEAT * shape.area:
-                    found.append(replace(prediction, score=proposal.chance(prediction.score), prompted=False))
+                    score = chance(cues(proposal, shape, prediction.score, roofs, cells))
+                    found.append(replace(prediction, score=score, prompted=False))
 
-    outline(propose(logits, metres))
+    outline(logits)
     # Where one core spans two houses, the decoder outlines one of them and leaves the other.
-    outline(propose(logits, metres, outlined()))
+    outline(logits, outlined())
     if newer := _newer_heights(predictor, embedding):
         # The gate leans on the photo for edges, so it can lose a building that is newer than the photo.
         built = np.where((embedding.evidence["rgb"][0] < OPEN_GROUND) & ~outlined(), embedding.evidence["height"], -9)
         valid, evidence = embedding.valid, embedding.evidence
-        outline(propose(built, metres), lambda: replace(newer.encode(tile), valid=valid, evidence=evidence))
-    return found
+        outline(built, features=lambda: replace(newer.encode(tile), valid=valid, evidence=evidence))
+    return [find for find in found if find.score >= SCRAP_CHANCE or shapely.area(find.geometry) >= SCRAP_AREA]
 
 
 def _whole_roofs(logits: NDArray[np.float32], embedding: Embedding) -> NDArray[np.float32]:

@@ -1,10 +1,11 @@
-"""From the detector's map to one box per building, and the chance that a find is right. No torch is needed."""
+"""From the detector's map to one box per building. No torch is needed."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.special import expit
 
 from mmsam_geo.models.prompting import LOGIT
 
@@ -18,19 +19,15 @@ CORE_REACH = 3
 """How far, in cells, a building extends beyond its core."""
 ANNEX_AREA, ANNEX_SHARE = 30.0, 0.3
 """A roof under this many square metres, and under this share of a roof that it adjoins, is part of that one."""
-CALIBRATION = (-3.9, 0.3, 3.7)
-"""A logistic regression on the core's highest logit and the decoder's estimate of the IoU. See docs/model.md."""
 
 
 @dataclass(frozen=True)
 class Proposal:
     box: NDArray[np.float64]
     """x0, y0, x1, y1 in pixels."""
+    cells: NDArray[np.float64]
+    """(n, 2): the middle of each of its cells, as a column and a row of the map."""
     core_logit: float
-
-    def chance(self, estimated_iou: float) -> float:
-        """That its outline matches a real building with an IoU of over 0.5."""
-        return float(_probability(np.dot(CALIBRATION, (1, np.clip(self.core_logit, -5, 5), estimated_iou))))
 
 
 def instances(logits: NDArray[np.float32]) -> NDArray[np.int32]:
@@ -76,12 +73,9 @@ def propose(
     for label, span in enumerate(ndimage.find_objects(owners), 1):
         if span:
             rows, columns = span
-            building, core = logits[:, rows, columns][:, owners[span] == label]
-            if _probability(building).mean() >= MIN_CONFIDENCE:
+            own = owners[span] == label
+            building, core = logits[:, rows, columns][:, own]
+            if expit(building).mean() >= MIN_CONFIDENCE:
                 box = np.array([columns.start, rows.start, columns.stop, rows.stop], np.float64) * LOGIT
-                proposals.append(Proposal(box, float(core.max())))
+                proposals.append(Proposal(box, np.argwhere(own.T) + box[:2] / LOGIT + 0.5, float(core.max())))
     return proposals
-
-
-def _probability(logits: NDArray) -> NDArray:
-    return (1 + np.tanh(logits / 2)) / 2
