@@ -34,6 +34,8 @@ SEEN = 0.08
 """A sensor shows a building if its own mean probability of one, within the outline, is at least this."""
 UNSEEN_LOGIT = -3.0
 ZOOMS = {"fast": 1.0, "best": 1.6}
+HEIGHTS_ZOOM = 1.3
+"""For fine heights with no other sensor. Their adapter works at half resolution, which loses narrow roofs."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,7 @@ class Predictor:
         self.scene, self.spec, self.quality, self.co_registered = scene, spec, quality, co_registered
         self.sensors = {name: bands for name, bands in scene.sensors.items() if sensors is None or name in sensors}
         self.coverage = shapely.union_all([scene.footprints[sensor] for sensor in self.sensors])
-        # Zooming helps only while the data has detail to show, and while a house still fits the model.
-        detailed = min(source.resolution for source in scene.sources.values()) < 1.1 * scene.resolution
-        zoom = float(np.clip(scene.resolution / FINEST, 1, ZOOMS[quality])) if detailed else 1.0
+        zoom = _zoom(scene, spec, quality)
         shape = np.ceil(np.multiply(scene.grid.shape.yx, zoom)).astype(int).tolist()
         self.grid = GeoBox(shape, scene.grid.affine @ Affine.scale(1 / zoom), scene.grid.crs)
         self.encoders = route(spec, self.sensors)
@@ -237,6 +237,14 @@ class Predictor:
             return box
         is_box = shape.area > BOX_LIKE * shapely.oriented_envelope(shape).area
         return box & offset(shape, 0 if is_box else SHAPE_SLACK)
+
+
+def _zoom(scene: Scene, spec: ModelSpec, quality: str) -> float:
+    """Zooming helps only while the data has detail to show, and while a house still fits the model."""
+    cell = min(source.resolution for source in scene.sources.values()) / scene.resolution
+    halved = all(s == "height" and s in spec.adapters and spec.adapters[s].half_resolution for s in scene.sensors)
+    zoom = max(ZOOMS[quality] if cell < 1.1 else 1, HEIGHTS_ZOOM if halved and cell * HEIGHTS_ZOOM < 2 else 1)
+    return float(np.clip(scene.resolution / FINEST, 1, zoom))
 
 
 def _wider(prompt: Prompt, logits: NDArray[np.float32]) -> Prompt | None:
