@@ -31,14 +31,10 @@ graphs: .venv/installed
 wine: .venv/installed
 	$(PYTHON) -m pytest .ci/test_wine.py
 
-# Needs the real scenes: see docs/model.md. Each run continues from the one before it.
-TRAIN = $(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)"
-WEIGHTS ?= --start buildings --batch 48 --steps 2939
+# Needs the real scenes: see docs/model.md.
+WEIGHTS ?= --start buildings --rate 0.3 --batch 4 --steps 1400 --seed 3 --keep 0.3
 weights: .venv/installed
-	$(TRAIN) buildings $(WEIGHTS) --into build/first
-	$(TRAIN) buildings --start build/first --frozen rgb height sar hsi mslidar gates decoder --rate 0.2 --batch 8 --steps 493 --into build/second
-	$(TRAIN) buildings --start build/second --rate 0.2 --batch 4 --steps 900 --seed 1 --keep 0.5 --into build/third
-	$(TRAIN) buildings --start build/third --rate 0.15 --batch 4 --steps 800 --seed 2 --keep 0.4
+	$(PYTHON) scripts/train_shipped.py "$(MMSAM_GEO_DATA)" buildings $(WEIGHTS)
 
 $(PYTHON):
 	$(BASE_PYTHON) -m venv .venv

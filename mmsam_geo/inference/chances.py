@@ -25,7 +25,7 @@ class Cues(NamedTuple):
     """The mean probability of a building just outside it. It is high round a piece of a larger roof."""
 
 
-INTERCEPT, WEIGHTS = -8.37, Cues(0.82, 1.25, 6.44, -3.05)
+INTERCEPT, WEIGHTS = -7.87, Cues(core=0.83, estimated_iou=1.06, agreement=6.06, roof_around=-2.99)
 """A logistic regression, which `benchmarks/calibration.py --fit` gives."""
 
 
