@@ -30,7 +30,7 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
     write_samples(arguments.data, arguments.work / "samples")
     samples = read_samples(arguments.work / "samples", arguments.without)
     colours = {sensor: torch.eye(a.bands)[[band % a.bands for band in range(3)]] for sensor, a in ADAPTERS.items()}
-    data = TrainingData(samples, [], colours, has_masks=True, general=True, frozen=tuple(arguments.frozen))
+    data = TrainingData(samples, [], colours, has_masks=True, general=True)
     settings = Settings(arguments.minutes, arguments.steps, arguments.seed, batch=arguments.batch)
     spec = find_model(arguments.start)
     torch.manual_seed(settings.seed)
@@ -44,7 +44,6 @@ def train_buildings(arguments: argparse.Namespace, output: Path) -> None:
         "from": spec.name,
         "masks": True,
         "without": arguments.without,
-        "frozen": arguments.frozen,
         "rate": arguments.rate,
         "keep": arguments.keep,
         **asdict(settings),
@@ -94,7 +93,6 @@ def main() -> None:
     parser.add_argument("model", choices=("buildings", "mask-free"))
     parser.add_argument("--start", default="sam2.1-tiny", metavar="NAME|FOLDER", help="the model to continue from")
     parser.add_argument("--without", nargs="+", default=[], metavar="SCENE", help="leave these out")
-    parser.add_argument("--frozen", nargs="+", default=[], metavar="PART", help="sensors, gates or decoder to keep")
     parser.add_argument("--rate", type=float, default=1.0, help="scales the learning rates")
     parser.add_argument("--keep", type=float, default=0.0, help="the share of the starting weights in the result")
     parser.add_argument("--into", type=Path, help=f"write {MANIFEST} and {WEIGHTS} here, not into the package")

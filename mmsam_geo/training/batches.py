@@ -103,8 +103,7 @@ class CropDataset(Dataset[Batch]):
         self, network: Network, data: TrainingData, taught: Sequence[str], settings: Settings, fusing: bool
     ) -> None:
         self._data, self._taught, self._size, self._fusing = data, taught, settings.batch, fusing
-        # Where no encoder learns, a crop serves more prompts.
-        self.prompts = PROMPTS * settings.batch * (2 if set(data.false_colour) <= set(data.frozen) else 1)
+        self.prompts = PROMPTS * settings.batch
         self._seeds = [settings.seed, distributed.rank(), fusing]
         self._reusing = "rgb" in data.false_colour and not data.has_masks and network.device.type == "cpu"
         self._tuned, self._sam1 = network.spec.refines and data.has_masks, network.spec.is_sam1
@@ -182,7 +181,7 @@ class CropDataset(Dataset[Batch]):
 
     def _windows(self, views: Sequence[_View], side: int, rng: np.random.Generator) -> list[Windows]:
         cells, odds = side // CELL, np.array([view.odds for view in views])
-        if not odds.any() or "decoder" in self._data.frozen:
+        if not odds.any():
             return []
         sizes = [min(max(size, self._min_window), cells) for size in WINDOWS[rng.integers(len(WINDOWS))]]
         totals = np.bincount([view.crop for view in views], odds)

@@ -71,9 +71,8 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
         return Phase(name, rates, losses, share, warm_up=0.04, clip=1.0, weight_decay=decay)
 
     objective = Objective(network, data, settings)
-    adapters = [rate for sensor in taught if sensor not in data.frozen for rate in _adapter_rates(network, sensor)]
-    fuses = len(data.false_colour) > 1 and "gates" not in data.frozen
-    gates = [(list(network.gates.parameters()), GATE_RATE)] if fuses else []
+    adapters = [rate for sensor in taught for rate in _adapter_rates(network, sensor)]
+    gates = [(list(network.gates.parameters()), GATE_RATE)] if len(data.false_colour) > 1 else []
     if not data.has_masks:
         transfer, fusion, shown, share = adapters, adapters, data, 0.3
         if network.spec.tuned_decoder:
@@ -84,7 +83,7 @@ def phases(network: Network, data: TrainingData, taught: Sequence[str], settings
         return [first, phase("WMMF", [*fusion, *gates], 1 - share)] if gates else [first]
     # The decoder and the detector serve every sensor, so they may change only if all that rely on them are here.
     heads: Rates = []
-    if not _absent(network, data) and network.decoder.refiner and "decoder" not in data.frozen:
+    if not _absent(network, data) and network.decoder.refiner:
         refiner = list(network.decoder.refiner.parameters())
         fixed = {*refiner, *network.decoder.mask_embed.parameters()}
         heads += [([p for p in network.decoder.parameters() if p not in fixed], DECODER_RATE), (refiner, HEAD_RATE)]

@@ -53,8 +53,6 @@ class TrainingData:
     """Whether those are all the objects that there are to find."""
     general: bool = False
     """Whether the model is meant for any place and camera, which takes much stronger augmentation."""
-    frozen: tuple[str, ...] = ()
-    """Parts that stay as they are: any sensor's adapter by its name, "gates" or "decoder"."""
 
 
 def sample_bytes(side: int, bands: Iterable[int]) -> int:
