@@ -25,8 +25,9 @@ def test_without_masks_height_is_learnt_and_fusion_beats_rgb(data):
     [
         ("beziers-centre", {"rgb": "rgb.tif", "height": "height.tif"}, "boxes.gpkg", 82.7),
         ("beziers-centre", {"rgb": "rgb.tif"}, "loose_boxes.gpkg", 81),
-        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 82.3),
-        ("atlanta", {"rgb": "rgb"}, "loose_boxes.gpkg", 77.2),
+        ("vegas", {"rgb": "rgb"}, "boxes.gpkg", 82.7),
+        ("atlanta", {"rgb": "rgb"}, "loose_boxes.gpkg", 77.8),
+        ("amsterdam", {"lidar": "lidar"}, "boxes.gpkg", 70),
         ("dordogne", {"lidar": "points.laz"}, "boxes.gpkg", 83.4),
         ("dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, "boxes.gpkg", 83.4),
     ],
@@ -37,13 +38,21 @@ def test_the_default_model_outlines_boxes(data, scene, sources, boxes, floor):
 
 def test_the_default_model_finds_buildings_in_a_point_cloud(data):
     found = score(data, "dordogne", {"rgb": "points.laz", "lidar": "points.laz"}, None, crs="EPSG:2154")
-    assert found.pooled_iou > 79 and found.object_f1 > 70
+    assert found.pooled_iou > 79 and found.object_f1 > 75
 
 
 def test_the_default_model_finds_houses_under_trees_in_a_satellite_photo(data):
     found = score(data, "atlanta", {"rgb": "rgb"}, None)
-    assert found.pooled_iou > 65 and found.object_f1 > 74
+    assert found.pooled_iou > 66 and found.object_f1 > 76.5
 
 
 def test_a_search_draws_no_building_twice(data):
     assert score(data, "vegas", {"rgb": "rgb"}, None).overlap_m2 == 0
+
+
+def test_a_high_score_means_that_a_find_is_right(data):
+    folder = data / "scenes" / "paris"
+    found = segment_tiles({"rgb": folder / "rgb"})
+    sure, unsure = found[found.score > 0.8], found[found.score < 0.5]
+    precision = [score_layer(finds, folder / "buildings.gpkg").precision for finds in (sure, unsure)]
+    assert len(sure) > 50 and precision[0] > 80 and precision[1] < 55
