@@ -31,7 +31,7 @@ VOID, BLANK, SEEN = range(3)
 """A cell has no data, or only a pure white or black photo, or something to look at."""
 OPEN, BUILT = 0.1, 0.75
 """Ground is plainly open below the first probability of a building, and plainly built on above the second."""
-MIN_BARE, USUAL_BARE = 0.0002, 0.005
+MIN_BARE, USUAL_BARE = 0.001, 0.005
 """The lowest `Thresholds.bare`, and the one for a layer that is too small to measure it."""
 MAX_MISSED = 0.15
 """Where the detector misses this share of the buildings that stand, its doubt counts for least."""

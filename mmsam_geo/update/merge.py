@@ -58,8 +58,11 @@ class JobFindings:
         return describe(self._job.predictor, outlines, self._job.worker.measure(_moved(outlines, self._shift)))
 
     def prompted(self, shape: shapely.Geometry) -> shapely.Geometry | None:
-        """Few footprints are in doubt, so each gets a small tile of its own here, and the blocks decode none."""
-        predictor = self._job.predictor
+        """Few footprints are in doubt, so each gets a small tile of its own here, and the blocks decode none.
+
+        Only the newest sensors are asked, since an older one still shows a building that has been demolished.
+        """
+        predictor = self._job.predictor.subset(self._job.predictor.scene.newest)
         prompt = prompt_for(predictor.grid, moved(shape, self._shift))
         [(tile, _)] = plan_tiles([prompt.extent])
         try:
