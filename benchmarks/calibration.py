@@ -68,7 +68,8 @@ def main():
     parser.add_argument("--fit", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    detection.SCRAP_CHANCE *= not arguments.fit  # A fit must see the unlikely finds too.
+    if arguments.fit:
+        detection.SCRAP_CHANCE = 0  # A fit must see the unlikely finds too.
     cases = TRAINING if arguments.fit else VALIDATE
     table = pd.concat([finds(arguments.data, case, arguments.model) for case in cases], ignore_index=True)
     bins = table.groupby(pd.cut(table.score, BINS, include_lowest=True), observed=True)

@@ -93,7 +93,8 @@ def _enrich(crop: AugmentedCrop, share: float, rng: Random) -> None:
     images = crop.images
     if rng.random() < share:
         images["rgb"], covered = with_sports_ground(images["rgb"], crop.ids, rng)
-        images |= {sensor: image * ~covered for sensor, image in images.items() if sensor == "height"}
+        if "height" in images:
+            images["height"] = images["height"] * ~covered
         crop.ids = torch.where(covered, crop.ids.clamp(max=0), crop.ids)
     if rng.random() < share:
         images["rgb"] = under_a_low_sun(images["rgb"], crop.ids, rng)

@@ -68,8 +68,7 @@ def with_hall(photo: Tensor, ids: Tensor, rng: Random) -> tuple[Tensor, Tensor]:
     for _ in range(rng.integers(8)):  # Vents and skylights.
         x, y = rng.uniform(-0.8, 0.8, 2) * [half_length, half_width]
         roof = roof.lerp(_paint(SHEETS, rng), _cover(_outside(along - x, across - y, *rng.uniform(1, 4, 2))))
-    picture = (photo * _shade(_cover(outside), rng.uniform(4, 18), rng)).lerp(roof.clamp(0, 1), _cover(outside))
-    return _overhung(picture, photo, outside, rng), torch.where(outside < 0, max(int(ids.max()), 0) + 1, ids)
+    return _with_roof(photo, ids, roof, outside, rng.uniform(4, 18), rng)
 
 
 def with_shed(photo: Tensor, ids: Tensor, rng: Random) -> tuple[Tensor, Tensor]:
@@ -81,7 +80,15 @@ def with_shed(photo: Tensor, ids: Tensor, rng: Random) -> tuple[Tensor, Tensor]:
     if ids[0][outside < 3].any():
         return photo, ids
     roof = _paint(SHEETS, rng) * rng.uniform(1, 1.5) * _wear(len(outside), rng) * _slopes(along, across, rng)
-    picture = (photo * _shade(_cover(outside), rng.uniform(2, 9), rng)).lerp(roof.clamp(0, 1), _cover(outside))
+    return _with_roof(photo, ids, roof, outside, rng.uniform(2, 9), rng)
+
+
+def _with_roof(
+    photo: Tensor, ids: Tensor, roof: Tensor, outside: Tensor, shadow: float, rng: Random
+) -> tuple[Tensor, Tensor]:
+    """The photo and its ids with a new building, whose shadow is `shadow` pixels long."""
+    cover = _cover(outside)
+    picture = (photo * _shade(cover, shadow, rng)).lerp(roof.clamp(0, 1), cover)
     return _overhung(picture, photo, outside, rng), torch.where(outside < 0, max(int(ids.max()), 0) + 1, ids)
 
 

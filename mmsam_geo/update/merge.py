@@ -39,6 +39,7 @@ class JobFindings:
     def __init__(self, job: Job, evidence: Evidence, shift: NDArray[np.float64], thresholds: Thresholds) -> None:
         self._job, self._evidence, self._shift, self.thresholds = job, evidence, shift, thresholds
         self._limits = replace(job.request.limits, min_area=0)  # A wing may be smaller than a building.
+        self._newest = job.predictor.subset(job.predictor.scene.newest)
 
     def found(self) -> Iterator[list[Prediction]]:
         """All the search's outlines, in chunks."""
@@ -62,7 +63,7 @@ class JobFindings:
 
         Only the newest sensors are asked, since an older one still shows a building that has been demolished.
         """
-        predictor = self._job.predictor.subset(self._job.predictor.scene.newest)
+        predictor = self._newest
         prompt = prompt_for(predictor.grid, moved(shape, self._shift))
         [(tile, _)] = plan_tiles([prompt.extent])
         try:
